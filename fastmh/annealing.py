@@ -11,7 +11,8 @@ from fastmh.errors import Interrupted
 from fastmh.inputs import seed_from, whole_number
 from fastmh.kernels.choose import layout_for
 from fastmh.kernels.cooling import LOWEST, Cooling
-from fastmh.kernels.layout import Layout, Role, require_memory
+from fastmh.kernels.layout import Layout, Role
+from fastmh.memory import require_memory
 from fastmh.run.engine import Engine, Snapshot
 from fastmh.run.pooling import pool
 from fastmh.run.progress import Progress

@@ -10,7 +10,7 @@ import numpy as np
 from fastmh.acceptance import probability, rule_named
 from fastmh.compiler.user import args_for
 from fastmh.inputs import finite_array, positive_number
-from fastmh.kernels.layout import require_memory
+from fastmh.memory import require_memory
 from fastmh.models.finite import Finite, stochastic_matrix
 from fastmh.models.spins import Spins
 from fastmh.temperatures import temperature_array

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
 import numpy as np
-import psutil
 
 from fastmh.compiler.applying import Compiled, as_given
 from fastmh.compiler.routine import Routine
@@ -15,6 +14,7 @@ from fastmh.compiler.table import Blocked
 from fastmh.compiler.user import UserFunction, args_for
 from fastmh.kernels.request import Request
 from fastmh.kernels.slots import Slots
+from fastmh.memory import require_memory
 from fastmh.simd import LANES
 from fastmh.simd.random import STREAM_WORDS, seed_streams
 from fastmh.simd.vector import aligned_zeros
@@ -83,14 +83,6 @@ class Mover:
     describe: Callable[[], dict[str, Any]] = dict
     # Further entries for `info`: their names, and the tallies whose totals since warm-up they show.
     counts: dict[str, str] = field(default_factory=dict)
-
-
-def require_memory(size: float, what: str, remedy: str) -> None:
-    """Refuse at once what the out-of-memory killer would end later."""
-    if size > 2**26 and size > (free := psutil.virtual_memory().available):
-        raise ValueError(
-            f"{what} would take {size / 1e9:.3g} GB of memory, and {free / 1e9:.3g} GB is free; {remedy}"
-        )
 
 
 class Layout:

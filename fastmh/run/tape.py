@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastmh.kernels.layout import Layout, require_memory
+from fastmh.kernels.layout import Layout
 from fastmh.kernels.observing import Track, item_shape
+from fastmh.memory import require_memory
 from fastmh.run.pooling import assemble
 from fastmh.run.ranks import Ranks
 from fastmh.run.rounds import Stretch

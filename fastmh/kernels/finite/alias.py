@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastmh.compiler.routine import kernel
-from fastmh.kernels.layout import require_memory
+from fastmh.memory import require_memory
 from fastmh.models.finite import Finite
 
 # A cell is half a cache line. The own entry is taken when 64 random bits are below `cut`.

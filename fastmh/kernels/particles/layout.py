@@ -11,7 +11,7 @@ from fastmh.compiler.routine import Routine, kernel
 from fastmh.compiler.table import Blocked
 from fastmh.compiler.user import required_parameters
 from fastmh.errors import EnergyError
-from fastmh.kernels.layout import Layout, Role, require_memory
+from fastmh.kernels.layout import Layout, Role
 from fastmh.kernels.particles import measure
 from fastmh.kernels.particles.crystal import neighbour_distance
 from fastmh.kernels.particles.neighbours import Neighbours, wrap
@@ -21,6 +21,7 @@ from fastmh.kernels.particles.survey import Survey
 from fastmh.kernels.particles.sweep import add_sweep
 from fastmh.kernels.particles.volume import add_volume_move
 from fastmh.kernels.request import Request
+from fastmh.memory import require_memory
 from fastmh.models.particles import Particles, pairs_within, wrapped
 from fastmh.observables import RadialDistribution
 

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from fastmh.compiler.routine import kernel
-from fastmh.kernels.layout import require_memory
 from fastmh.lattices import Lattice
+from fastmh.memory import require_memory
 from fastmh.simd import LANES
 
 # Sites that are worth a thread's while, and the most parts that a lattice is cut into.
