@@ -30,8 +30,7 @@ def _describe_build() -> bytes:
     sources = [PACKAGE / "acceptance.py"]
     for folder in ("simd", "compiler", "kernels"):
         sources += sorted((PACKAGE / folder).rglob("*.py"))
-    settings = sorted(item for item in os.environ.items() if item[0] in ("NUMBA_OPT", "NUMBA_BOUNDSCHECK"))
-    versions = repr((sys.version, numba.__version__, llvmlite.__version__, np.__version__, settings))
+    versions = repr((sys.version, numba.__version__, llvmlite.__version__, np.__version__))
     return hashlib.sha256(versions.encode() + b"".join(path.read_bytes() for path in sources)).digest()
 
 

@@ -16,10 +16,8 @@ from numba.extending import intrinsic
 
 from fastmh.compiler import machine
 from fastmh.compiler.table import WORD, Entry, entry, per_block
+from fastmh.compiler.toolchain import SIGNATURE, SUCCESSES, Raised
 from fastmh.simd.options import KERNEL_OPTIONS
-
-_RETURNED_NONE = -2
-_SIGNATURE = (ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 
 
 class Routine:
@@ -44,31 +42,19 @@ class Routine:
     def __call__(self, n: int = 0, block: int = 0, hold_gil: bool = True) -> int:
         """Run it from Python. The GIL must be held if it may call back into Python."""
         row = block if len(self.table) > 1 else 0
-        function = (ctypes.PYFUNCTYPE if hold_gil else ctypes.CFUNCTYPE)(*_SIGNATURE)(int(self.table[row, 0]))
+        function = (ctypes.PYFUNCTYPE if hold_gil else ctypes.CFUNCTYPE)(*SIGNATURE)(int(self.table[row, 0]))
         result, raised = ctypes.c_int64(), ctypes.c_int64()
         words = self.table[row, 1:].__array_interface__["data"][0]
-        if function(ctypes.byref(result), ctypes.byref(raised), words, n) not in (0, _RETURNED_NONE):
+        if function(ctypes.byref(result), ctypes.byref(raised), words, n) not in SUCCESSES:
             raise exception_at(raised.value)
         return result.value
-
-
-class _Raised(ctypes.Structure):
-    """numba's record of an exception."""
-
-    _fields_ = (
-        ("pickled", ctypes.c_void_p),
-        ("size", ctypes.c_int32),
-        ("hash", ctypes.c_void_p),
-        ("unwrap", ctypes.c_void_p),
-        ("has_runtime_arguments", ctypes.c_int32),
-    )
 
 
 def exception_at(address: int) -> BaseException:
     """The exception that compiled code raised, with those arguments that were constants."""
     if address <= 0:
         return RuntimeError("compiled code failed")
-    raised = _Raised.from_address(address)
+    raised = Raised.from_address(address)
     kind, arguments, _ = pickle.loads(ctypes.string_at(raised.pickled, raised.size))
     return kind(*(arguments or ()))
 

@@ -10,6 +10,7 @@ import numba
 import numpy as np
 from numba.np.ufunc import parallel
 
+from fastmh.compiler import signals
 from fastmh.compiler.routine import Kernel, attempt, call, pointer
 from fastmh.compiler.table import Entry, entry
 from fastmh.simd import inline
@@ -75,7 +76,9 @@ class Team:
 
     def prepare(self) -> None:
         if self.threads > 1:
-            parallel._launch_threads()
+            if not parallel._is_initialized:
+                with signals.postponed():
+                    parallel._launch_threads()
             self._entry_point = _in_parallel(job=self._job)
 
     @contextlib.contextmanager

@@ -1,0 +1,108 @@
+"""What fastmh assumes about numba, and what it makes of numba's settings."""
+
+import contextlib
+import ctypes
+import pkgutil
+from collections.abc import Iterator
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba.core import callconv, config, types
+from numba.core.registry import cpu_target
+from numba.extending import is_jitted
+
+from fastmh.simd.options import inline
+
+TESTED = "numba>=0.68,<0.69"
+
+# A routine returns a status. Its arguments are where to put its result and its exception, its table, and n.
+SIGNATURE = (ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
+SUCCESSES = (0, -2)  # it returned a value, or None
+
+
+class Raised(ctypes.Structure):
+    """numba's record of an exception."""
+
+    _fields_ = (
+        ("pickled", ctypes.c_void_p),
+        ("size", ctypes.c_int32),
+        ("hash", ctypes.c_void_p),
+        ("unwrap", ctypes.c_void_p),
+        ("has_runtime_arguments", ctypes.c_int32),
+    )
+
+
+_PRIVATE_NAMES = (
+    "numba.core.codegen:JITCodeLibrary._ensure_finalized",
+    "numba.core.codegen:JITCodeLibrary._get_compiled_object",
+    "numba.core.codegen:JITCodeLibrary.has_dynamic_globals",
+    "numba.core.registry:cpu_target.target_context._internal_codegen._tm",
+    "numba.np.ufunc.parallel:_is_initialized",
+    "numba.np.ufunc.parallel:_launch_threads",
+)
+
+# These change the machine code. The settings for the CPU are in numba's own description of it.
+_SETTINGS = (
+    "OPT", "BOUNDSCHECK", "DEBUGINFO_DEFAULT", "EXTEND_VARIABLE_LIFETIMES", "LOOP_VECTORIZE", "SLP_VECTORIZE",
+    "USING_SVML", "LLVM_REFPRUNE_PASS", "LLVM_REFPRUNE_FLAGS", "DEBUG_JIT", "DEBUG_NRT",
+    "DEBUG_ARRAY_OPT_RUNTIME",
+)  # fmt: skip
+
+
+def _in_c(kinds: Any) -> tuple[Any, ...]:
+    """LLVM's types as ctypes names them."""
+    integers = {"i32": ctypes.c_int32, "i64": ctypes.c_int64}
+    return tuple(
+        ctypes.c_void_p if isinstance(kind, ir.PointerType) else integers.get(str(kind)) for kind in kinds
+    )
+
+
+def _differences() -> Iterator[str]:
+    for name in _PRIVATE_NAMES:
+        pkgutil.resolve_name(name)
+    function = cpu_target.target_context.call_conv.get_function_type(types.int64, (types.int64, types.int64))
+    if _in_c([function.return_type, *function.args]) != SIGNATURE:
+        yield "it passes arguments in another way"
+    if (callconv.RETCODE_OK.constant, callconv.RETCODE_NONE.constant) != SUCCESSES:
+        yield "its functions report success in another way"
+    fields = tuple(field[1] for field in Raised._fields_)
+    if _in_c(callconv.excinfo_t) != fields or (callconv.PICKLE_BUF_IDX, callconv.PICKLE_BUFSZ_IDX) != (0, 1):
+        yield "it records exceptions in another way"
+
+
+def check_numba() -> None:
+    """Raise unless numba works as we assume. No code is run to find out, since that could crash."""
+    if not is_jitted(inline(lambda: None)):
+        raise RuntimeError("fastmh's kernels must be compiled: unset NUMBA_DISABLE_JIT")
+    try:
+        difference = next(_differences(), None)
+    except (AttributeError, ImportError, TypeError) as error:
+        difference = f"its internals have changed ({error})"
+    if difference:
+        raise RuntimeError(
+            f"fastmh cannot use numba {numba.__version__}, because {difference}. Run: pip install '{TESTED}'"
+        )
+
+
+def describe_target() -> str:
+    """The CPU that numba compiles for, and the settings that it compiles with."""
+    settings = [getattr(config, name, None) for name in _SETTINGS]
+    return repr((cpu_target.target_context.codegen().magic_tuple(), settings))
+
+
+@contextlib.contextmanager
+def our_settings() -> Iterator[None]:
+    """Set aside two of the user's settings while we compile, and leave them in force for the user's own code.
+
+    Kernels cannot run as Python, as NUMBA_DISABLE_JIT asks. NUMBA_BOUNDSCHECK=0 would let a wrong index in
+    a user's function overwrite the chains.
+    """
+    # numba does this before each compilation, and would undo ours if the environment had changed.
+    config.reload_config()
+    theirs = config.DISABLE_JIT, config.BOUNDSCHECK
+    config.DISABLE_JIT, config.BOUNDSCHECK = 0, config.BOUNDSCHECK or None
+    try:
+        yield
+    finally:
+        config.DISABLE_JIT, config.BOUNDSCHECK = theirs
