@@ -12,7 +12,7 @@ from mpi4py import MPI
 
 import fastmh
 from benchmarks.cases.functions import wells
-from fastmh.run.ranks import MpiRanks
+from fastmh.run.mpi import MpiRanks
 
 calls, sizes = collections.Counter(), collections.Counter()
 

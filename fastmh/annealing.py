@@ -1,23 +1,27 @@
 """`anneal`: cool the chains, and keep the lowest state that any of them sees."""
 
 import contextlib
-import math
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from fastmh.compiler.fingerprint import fingerprint
 from fastmh.errors import Interrupted
 from fastmh.inputs import seed_from, whole_number
 from fastmh.kernels.choose import layout_for
 from fastmh.kernels.cooling import LOWEST, Cooling
 from fastmh.kernels.layout import Layout, Role
-from fastmh.memory import require_memory
+from fastmh.kernels.slots import require_slots
+from fastmh.memory import refusing_memory_errors, require_memory
+from fastmh.run.agreement import require_same_call
+from fastmh.run.clock import Clock
 from fastmh.run.engine import Engine, Snapshot
+from fastmh.run.identity import describe_call
 from fastmh.run.pooling import pool
 from fastmh.run.progress import Progress
 from fastmh.run.ranks import Ranks, ranks_of
-from fastmh.run.setup import busy_ranks, make_request
+from fastmh.run.setup import make_request
 from fastmh.temperatures import temperature_array
 
 DEFAULT_STEPS = 1000
@@ -87,34 +91,33 @@ def anneal(
     >>> round(float(found.best_state), 2)
     -1.04
     """
-    schedule = None if temperature is None else temperature_array(temperature)
-    steps = _steps(whole_number("steps", steps), schedule)
-    with contextlib.closing(ranks_of(comm)) as everyone:
-        seed = everyone.broadcast(seed_from(rng))
-        threads = everyone.default_threads() if threads is None else threads
-        with everyone.together():
-            request = make_request(
-                target, start, starts=starts, chains=chains, args=args, move=move, acceptance=acceptance,
-                threads=threads, temperatures=np.ones(1) if schedule is None else schedule[:1], seed=seed,
-                bounds=bounds, annealing=True, rank=everyone.rank, ranks=everyone.size,
-            )  # fmt: skip
-            layout = layout_for(request)
-            schedule = np.array(layout.temperature_range()) if schedule is None else schedule
-            schedule = schedule if len(schedule) > 2 else np.geomspace(schedule[0], schedule[-1], steps)
-            # A function's low state that was seen while hot is far from the bottom of its well, so the
-            # chains go back to theirs halfway down our own schedule.
-            polishes = temperature is None and layout.kind == "function"
-            cooling = Cooling(layout, schedule, returns_at=steps // 2 if polishes else 0)
-            width = max(SHORTEST_WINDOW, steps // WINDOWS)
-            engine = Engine(
-                layout,
-                everyone,
-                [cooling],
-                [],
-                lambda step: (step - step % width, step - step % width + width),
-            )
-        with busy_ranks(everyone, engine) as ranks:
-            return ranks and _cool(engine, ranks, cooling, schedule, progress)  # type: ignore[return-value]
+    with ranks_of(comm) as ranks, refusing_memory_errors("use fewer chains or steps, or a smaller system"):
+        schedule = None if temperature is None else temperature_array(temperature)
+        steps = _steps(whole_number("steps", steps), schedule)
+        seed = ranks.broadcast(seed_from(rng))
+        threads = ranks.default_threads() if threads is None else threads
+        request = make_request(
+            target, start, starts=starts, chains=chains, args=args, move=move, acceptance=acceptance,
+            threads=threads, temperatures=np.ones(1) if schedule is None else schedule[:1], seed=seed,
+            bounds=bounds, annealing=True, rank=ranks.rank, ranks=ranks.size,
+        )  # fmt: skip
+        require_slots(request)
+        layout = layout_for(request)
+        if ranks.size > 1:
+            given = {"temperature": fingerprint(schedule), "steps": steps}
+            require_same_call(ranks, layout, describe_call(layout, None, {}, {}) | given)
+        schedule = np.array(layout.temperature_range()) if schedule is None else schedule
+        schedule = schedule if len(schedule) > 2 else np.geomspace(schedule[0], schedule[-1], steps)
+        # A function's low state that was seen while hot is far from the bottom of its well, so the
+        # chains go back to theirs halfway down our own schedule.
+        polishes = temperature is None and layout.kind == "function"
+        cooling = Cooling(layout, schedule, returns_at=steps // 2 if polishes else 0)
+        width = max(SHORTEST_WINDOW, steps // WINDOWS)
+        engine = Engine(
+            layout, ranks, [cooling], [], lambda step: (step - step % width, step - step % width + width)
+        )
+        busy = ranks.first(layout.slots.busy_ranks)
+        return busy and _cool(engine, busy, cooling, schedule, progress)  # type: ignore[return-value]
 
 
 def _cool(
@@ -123,7 +126,7 @@ def _cool(
     steps = len(schedule)
     with (
         contextlib.closing(Progress(progress if ranks.leads else False)) as bar,
-        engine.pacer.running(math.inf),
+        engine.pacer.running(Clock()),
     ):
         while engine.step < steps and not engine.pacer.stop:
             engine.advance(

@@ -1,7 +1,5 @@
 """`sample`: check the arguments, assemble the run, and return its result."""
 
-import contextlib
-import math
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -16,17 +14,20 @@ from fastmh.kernels.choose import layout_for
 from fastmh.kernels.layout import Layout
 from fastmh.kernels.loop import Event
 from fastmh.kernels.observing import Track, tracks
+from fastmh.kernels.slots import require_slots
 from fastmh.kernels.swapping import swap_event
+from fastmh.memory import refusing_memory_errors
 from fastmh.results.result import Result
+from fastmh.run.agreement import require_same_call
 from fastmh.run.archive import Archive
-from fastmh.run.driver import Driver
+from fastmh.run.driver import FEWER_DRAWS, Driver
 from fastmh.run.engine import Engine
 from fastmh.run.identity import describe_call, stored_call
 from fastmh.run.ladder import LadderTuner
 from fastmh.run.length import Length
 from fastmh.run.ranks import Ranks, ranks_of
 from fastmh.run.rounds import Rounds, Stretch
-from fastmh.run.setup import busy_ranks, make_request
+from fastmh.run.setup import make_request
 from fastmh.run.tape import draw_bytes, list_series
 
 RESERVED_NAMES = ("states", "energy", "specific_heat", "susceptibility", "binder")
@@ -81,7 +82,8 @@ def sample(
         Instead of `draws`: run longer and longer rounds until all that is recorded has this effective
         sample size and an R-hat below 1.01. With neither, it is 1000, and `max_seconds` is 60.
     max_seconds : float
-        Stop by then, and return what there is.
+        Stop after this long, not counting set-up and compiling, and return what there is. Without a store,
+        the warm-up is cut short if it would leave no time for draws.
     chains : int
         The default is at least 4, and depends on the target but not on the machine.
     move : move or list of moves
@@ -94,6 +96,7 @@ def sample(
         Whether to record states, or k for every k-th draw. Lattices and particles default to False.
     store : path
         A directory that receives draws and checkpoints. The same call resumes; more `draws` extend.
+        SIGTERM writes a checkpoint before it takes effect.
     threads : int
         Threads in this process. The default is numba's count.
     comm : mpi4py communicator
@@ -120,50 +123,45 @@ def sample(
     >>> round(float(result.states.std()), 1)
     2.0
     """
-    length, compiled = Length.parse(draws, min_ess, thin, warmup, max_seconds), compile_seconds()
-    values, mode = temperatures.parse(temperature)
-    observables, pairs = _observables(observables, pair_observables)
-    path = None if store is None else _store_path(store)
+    with ranks_of(comm) as ranks, refusing_memory_errors(FEWER_DRAWS):
+        length, compiled = Length.parse(draws, min_ess, thin, warmup, max_seconds), compile_seconds()
+        length.seconds = -ranks.greatest([-length.seconds])[0]
+        values, mode = temperatures.parse(temperature)
+        observables, pairs = _observables(observables, pair_observables)
+        path = None if store is None else _store_path(store)
+        stored = stored_call(path) if ranks.leads else {}
+        seed = int(stored["rng"]) if rng is None and stored else seed_from(rng)
+        stored, seed = ranks.broadcast((stored, seed))
 
-    with contextlib.closing(ranks_of(comm)) as everyone:
-        with everyone.together():
-            stored = stored_call(path) if everyone.leads else {}
-            seed = int(stored["rng"]) if rng is None and stored else seed_from(rng)
-        stored, seed = everyone.broadcast((stored, seed))
-        threads = everyone.default_threads() if threads is None else threads
+        threads = ranks.default_threads() if threads is None else threads
+        request = make_request(
+            target, start, starts=starts, chains=chains, args=args, move=move, acceptance=acceptance,
+            threads=threads, temperatures=values, seed=seed, bounds=bounds, tempering=mode == "tempering",
+            paired=bool(pairs), rank=ranks.rank, ranks=ranks.size,
+        )  # fmt: skip
+        if pairs and (request.chains or 0) % 2:
+            raise ValueError(f"pair_observables need an even number of chains, not {request.chains}")
+        require_slots(request)
+        layout = layout_for(request)
+        states_every = _states_every(layout.keeps_states if keep_states is None else keep_states)
+        recorded = tracks(layout, observables, pairs, states_every)
+        engine = _engine(layout, ranks, recorded, temperature)
+        series, archive = list_series(layout, recorded), None
+        warmup = length.warmup_or(stored.get("warmup"))
 
-        with everyone.together():
-            request = make_request(
-                target, start, starts=starts, chains=chains, args=args, move=move, acceptance=acceptance,
-                threads=threads, temperatures=values, seed=seed, bounds=bounds, tempering=mode == "tempering",
-                paired=bool(pairs), rank=everyone.rank, ranks=everyone.size,
-            )  # fmt: skip
-            if pairs and (request.chains or 0) % 2:
-                raise ValueError(f"pair_observables need an even number of chains, not {request.chains}")
-            layout = layout_for(request)
-            states_every = _states_every(layout.keeps_states if keep_states is None else keep_states)
-            recorded = tracks(layout, observables, pairs, states_every)
-            engine = _engine(layout, everyone, recorded, temperature)
-
-        with busy_ranks(everyone, engine) as ranks:
-            if ranks is None:
-                return None
-            series, archive, warmup = (
-                list_series(layout, recorded),
-                None,
-                length.warmup_or(stored.get("warmup")),
-            )
-            if path is not None:
-                identity = describe_call(layout, temperature, observables, pairs)
-                identity.update(
-                    thin=length.thin, warmup=warmup, min_ess=length.min_ess, keep_states=states_every
-                )
-                archive = Archive(path, identity, layout.slots, series, ranks)
-            facts = {"mode": mode, "states_every": states_every}
-            driver = Driver(
-                engine, ranks, recorded, series, archive, facts, compile_seconds() - compiled, progress
-            )
-            return _run(driver, length, warmup)
+        if path is not None or ranks.size > 1:
+            identity = describe_call(layout, temperature, observables, pairs)
+            identity.update(thin=length.thin, warmup=warmup, min_ess=length.min_ess, keep_states=states_every)
+            where = path and os.path.normpath(path)
+            require_same_call(ranks, layout, {**identity, "draws": length.draws, "store": where})
+            archive = None if path is None else Archive(path, identity, layout.slots, series, ranks)
+        if not ranks.first(layout.slots.busy_ranks, stored=path is not None):
+            return None
+        facts = {"mode": mode, "states_every": states_every}
+        driver = Driver(
+            engine, ranks, recorded, series, archive, facts, compile_seconds() - compiled, progress
+        )
+        return _run(driver, length, warmup)
 
 
 def _engine(layout: Layout, ranks: Ranks, recorded: list[Track], temperature: Any) -> Engine:
@@ -180,12 +178,9 @@ def _run(driver: Driver, length: Length, warmup: int | None) -> Result | None:
         layout = driver.engine.layout
         size = draw_bytes(driver.series, layout.slots.temperatures)
         rounds = Rounds(length.min_ess, length.thin, layout.slots.chains, size, layout.first_round)
-        return driver.run(rounds.first(warmup), rounds, length.deadline())
-    # A stored run is meant to be resumed, so only an unstored one hurries to have draws by the deadline.
-    may_cut_warmup = length.warmup is None and driver.archive is None and length.seconds < math.inf
-    return driver.run(
-        Stretch(warmup or 0, length.thin, length.draws or 0), None, length.deadline(), may_cut_warmup
-    )
+        return driver.run(rounds.first(warmup), rounds, length.seconds, length.warmup is not None)
+    stretch = Stretch(warmup or 0, length.thin, length.draws or 0)
+    return driver.run(stretch, None, length.seconds, length.warmup is not None)
 
 
 def _store_path(store: Any) -> Path:
@@ -211,8 +206,6 @@ def _observables(single: Any, paired: Any) -> tuple[dict[str, Any], dict[str, An
 
 
 def _states_every(keep_states: Any) -> int:
-    return (
-        int(keep_states)
-        if isinstance(keep_states, bool | np.bool_)
-        else whole_number("keep_states", keep_states, 0)
-    )
+    if isinstance(keep_states, bool | np.bool_):
+        return int(keep_states)
+    return whole_number("keep_states", keep_states, 0)

@@ -1,5 +1,7 @@
 """What each rank runs for test_mpi.py: `mpi_program.py JOB DIRECTORY`."""
 
+import inspect
+import itertools
 import os
 import pickle
 import signal
@@ -10,8 +12,10 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import fastmh
+from fastmh.run.progress import Progress
 from tests.cases import MODULES
 from tests.cases.functions import wells
 
@@ -81,6 +85,133 @@ def failures(folder, comm):
         threading.Timer(1.0, signal.raise_signal, [signal.SIGINT]).start()
     attempt(store=folder / "interrupted.zarr", thin=10**4, draws=10**6)
     return comm.gather(ends)
+
+
+class Injected(Exception):
+    pass
+
+
+def calls_made(run, failing=None):
+    """The places in the driver that call a function while `run` runs. The call from `failing` raises."""
+    package, places = Path(fastmh.__file__).parent, {}
+    files = {*package.glob("run/*.py"), package / "sampling.py", package / "annealing.py"}
+    # An exception cannot be made to come from within an exchange, or from the code that cleans up.
+    files = {str(each) for each in files if each.stem not in ("ranks", "mpi", "signals")}
+
+    def trace(frame, event, argument):
+        code, caller = frame.f_code, frame.f_back
+        cleans = code.co_flags & inspect.CO_GENERATOR or code.co_name in ("__exit__", "__del__", "<lambda>")
+        joins = code.co_name in ("ranks_of", "helper", "__enter__")
+        if caller.f_code.co_filename in files and not (cleans or joins):
+            place = (caller.f_code.co_filename, caller.f_lineno)
+            places[place] = None
+            if place == failing:
+                places["failed"] = None
+                raise Injected
+
+    sys.settrace(trace)
+    try:
+        run()
+    except Injected:
+        places["raised"] = None
+    finally:
+        sys.settrace(None)
+    return list(places)
+
+
+def injected(folder, comm):
+    """By place: whether the victim failed there, and which ranks raised. Rank 2 is idle."""
+    stride, numbers = int(os.environ.get("FASTMH_TEST_STRIDE", 16)), itertools.count()
+    call = {"target": wells, "start": np.zeros(2), "chains": 16, "rng": 1, "comm": comm, "threads": 1}
+    runs = [
+        lambda: fastmh.sample(**call, draws=5, warmup=20, store=folder / f"{next(numbers)}"),
+        lambda: fastmh.sample(**call, min_ess=10, warmup=20, max_seconds=100),
+        lambda: fastmh.anneal(**call, steps=20),
+    ]
+    found, tried = [], set()
+    for run, victim in itertools.product(runs, range(comm.size)):
+        run()
+        places = comm.bcast(calls_made(run), victim)
+        for place in [each for each in places if (each, victim) not in tried][victim % stride :: stride]:
+            ends = comm.allgather(calls_made(run, place if comm.rank == victim else None))
+            found.append((place, "failed" in ends[victim], ["raised" in each for each in ends]))
+        tried |= {(place, victim) for place in places}
+    return found
+
+
+def shifted(x, centre):
+    return np.sum((x - centre) ** 2)
+
+
+def differences(folder, comm):
+    """How each rank ends when the last alone is given something else, or does something else."""
+    last, ends = comm.rank == comm.size - 1, {}
+    call = {"target": shifted, "start": np.zeros(2), "args": (0.0,), "chains": 16, "rng": 1, "comm": comm}
+
+    def attempt(label, function=fastmh.sample, everywhere=None, **changes):
+        length = {"draws": 20, "warmup": 20} if function is fastmh.sample else {"steps": 20}
+        try:
+            function(**{**call, **length, **(everywhere or {}), **(changes if last else {})})
+            ends[label] = "returned"
+        except BaseException as error:
+            ends[label] = f"{type(error).__name__}: {error}"
+
+    def in_python(centre=0.0, error=None):
+        calls, name = [], f"rank {comm.rank}"
+
+        def energy(x, _):
+            calls.append(name)
+            if error and len(calls) > 200:
+                raise error
+            return shifted(x, centre)
+
+        return energy
+
+    class Local(Exception):
+        pass
+
+    attempt("bad", draws=-1)
+    attempt("bad steps", fastmh.anneal, steps=0)
+    attempt("bad seed", fastmh.anneal, rng="seed")
+    attempt("huge", chains=10**15)
+    for name, value in {"draws": 21, "chains": 24, "temperature": 2, "args": (1.0,), "store": folder}.items():
+        attempt(name, **{name: value})
+    attempt("steps", fastmh.anneal, steps=21)
+    attempt("allowed", rng=2, threads=1, max_seconds=100, progress=False)
+    attempt("rank in a function", everywhere={"target": in_python()})
+    attempt("target", everywhere={"target": in_python(centre=float(last))})
+    for error in (SystemExit(3), KeyboardInterrupt(), Local("unpicklable")):
+        attempt(type(error).__name__, everywhere={"target": in_python(error=comm.rank == 1 and error)})
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", fastmh.ConvergenceWarning)
+        attempt("warning")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(fastmh.memory, "shared_memory", lambda: {"machine": 2**31})
+        # Each of two ranks wants 1.2 GB.
+        attempt("share", everywhere={"draws": 6 * 10**6})
+    return comm.gather(ends)
+
+
+def terminated(folder, comm):
+    """SIGTERM comes to the ranks that are named, in a run with no other checkpoint. Rank 2 is idle."""
+
+    def terminate():
+        while not (folder / "drawing").exists():
+            time.sleep(0.005)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    def handler(*_):
+        draws = comm.allgather(fastmh.load(folder / "long.zarr").energy.shape[1])
+        (folder / f"handled {comm.rank}").write_text(str(min(draws)))
+        sys.exit(0)
+
+    if os.environ["HANDLED"] == "True":
+        signal.signal(signal.SIGTERM, handler)
+    fastmh.run.archive.SHORTEST_GAP = 1e9
+    Progress.show = lambda _, phase, step, *rest: step > LONG["thin"] and (folder / "drawing").touch()
+    if str(comm.rank) in os.environ["RANKS"]:
+        threading.Thread(target=terminate, daemon=True).start()
+    fastmh.sample(**{**LONG, "draws": 10**9, "chains": 16}, warmup=0, store=folder / "long.zarr", comm=comm)
 
 
 def unseeded_halves(folder, comm):

@@ -1,6 +1,8 @@
 """Real ranks give the bits of one process, and fail together."""
 
+import os
 import pickle
+import re
 import shutil
 import subprocess
 import sys
@@ -19,13 +21,19 @@ from tests.cases import CASES
 from tests.harness import assert_same_bits
 from tests.processes import environment
 
-MPIEXEC = shutil.which("mpiexec", path=sysconfig.get_path("scripts")) or shutil.which("mpiexec")
+MPIEXEC = (
+    os.environ.get("FASTMH_TEST_MPIEXEC")
+    or shutil.which("mpiexec", path=sysconfig.get_path("scripts"))
+    or shutil.which("mpiexec")
+)
 needs_mpi = pytest.mark.skipif(not (MPIEXEC and find_spec("mpi4py")), reason="needs mpi4py and mpiexec")
 
 
-def launch(ranks, job, folder):
+def launch(ranks, job, folder, **variables):
     command = [MPIEXEC, "-n", str(ranks), sys.executable, mpi_program.__file__, job, str(folder)]
-    return subprocess.run(command, env=environment(), capture_output=True, text=True, timeout=240)
+    # The launcher's own limit ends the ranks of a job that hangs, which killing the launcher would not.
+    variables = environment(MPIEXEC_TIMEOUT=os.environ.get("MPIEXEC_TIMEOUT", 240), **variables)
+    return subprocess.run(command, env=variables, capture_output=True, text=True)
 
 
 def on_ranks(ranks, job, folder):
@@ -48,6 +56,48 @@ def test_the_same_bits_on_any_number_of_ranks(tmp_path_factory):
 def test_trouble_on_one_rank_ends_all(tmp_path):
     assert on_ranks(2, "failures", tmp_path) == [["EnergyError", "EnergyError", "stopped", "Interrupted"]] * 2
     assert fastmh.load(tmp_path / "interrupted.zarr").energy.shape[1] > 0
+
+
+@needs_mpi
+def test_an_exception_at_any_line_of_any_rank_is_raised_on_all(tmp_path):
+    """FASTMH_TEST_STRIDE=1 tries every line that calls a function."""
+    found = on_ranks(3, "injected", tmp_path)
+    assert sum(failed for _, failed, _ in found) > 30
+    assert [place for place, failed, raised in found if raised != [failed] * 3] == []
+
+
+@needs_mpi
+def test_ranks_that_differ_end_alike(tmp_path):
+    expected = {
+        "bad": "ValueError: draws=-1",
+        "bad steps": "ValueError: steps=0",
+        "bad seed": "ValueError: rng=",
+        "huge": "ValueError: chains=.*memory",
+        "allowed": "returned",
+        "rank in a function": "returned",
+        "SystemExit": "SystemExit: 3",
+        "KeyboardInterrupt": "Interrupted",
+        "Local": ".*unpicklable",
+        "warning": "ConvergenceWarning",
+        "share": "ValueError: .*draws=.*memory",
+    }
+    for name in ("draws", "chains", "temperature", "args", "store", "steps", "target"):
+        expected[name] = f"ValueError: rank . and rank 0 differ in .*{name}"
+    for ends in on_ranks(3, "differences", tmp_path):
+        assert {name: ends[name] for name in expected if not re.match(expected[name], ends[name])} == {}
+
+
+@needs_mpi
+@pytest.mark.parametrize(("ranks", "handled"), [("1", False), ("012", False), ("2", True)])
+def test_sigterm_on_any_rank_saves_the_run(ranks, handled, tmp_path):
+    done = launch(3, "terminated", tmp_path, RANKS=ranks, HANDLED=handled)
+    assert (done.returncode == 0) == handled, done.stderr
+    stored = fastmh.load(tmp_path / "long.zarr")
+    draws = stored.energy.shape[1]
+    assert draws > 0
+    assert [each.read_text() for each in tmp_path.glob("handled*")] == [str(draws)] * 3 * handled
+    settings = {**mpi_program.LONG, "draws": draws + 3, "chains": 16, "warmup": 0}
+    assert_same_bits(fastmh.sample(**settings, store=tmp_path / "long.zarr"), fastmh.sample(**settings))
 
 
 @needs_mpi

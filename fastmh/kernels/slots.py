@@ -10,8 +10,18 @@ import math
 import numpy as np
 
 from fastmh.kernels.request import Request
+from fastmh.memory import require_memory
 
 MOST_PADDING = 1 / 8
+# The least that a slot takes: its row in the arrays below, its random stream, its energy and its counts.
+SLOT_BYTES = 256
+
+
+def require_slots(request: Request) -> None:
+    """Refuse more chains or temperatures than any layout could hold, before one starts to count them."""
+    chains, count = request.chains or 1, len(request.temperatures)
+    what = f"chains={chains}" if count == 1 else f"chains={request.chains} at {count} temperatures"
+    require_memory(SLOT_BYTES * chains * count // request.ranks, what, "use fewer")
 
 
 def _units_per_group(unit: int, units: int, lanes: int) -> int:

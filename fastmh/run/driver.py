@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import math
+import signal
 import threading
 import time
 import warnings
@@ -12,11 +13,14 @@ from typing import Any
 from fastmh.errors import ConvergenceWarning, Interrupted, caller_level
 from fastmh.kernels.loop import NEVER
 from fastmh.kernels.observing import Track
+from fastmh.memory import growing_by_at_most, refusing_memory_errors, require_memory
 from fastmh.results.convergence import Verdict, judge
 from fastmh.results.record import Record
 from fastmh.results.result import Result
 from fastmh.run.archive import Archive
+from fastmh.run.clock import Clock
 from fastmh.run.engine import Engine
+from fastmh.run.length import MOST_STEPS
 from fastmh.run.outcome import Outcome, make_record
 from fastmh.run.progress import Progress
 from fastmh.run.ranks import Ranks
@@ -25,6 +29,7 @@ from fastmh.run.tape import Series, Tape, draw_bytes
 
 # The draws that a stored run holds in memory between writes.
 BUFFER_BYTES = 2**25
+FEWER_DRAWS = "use fewer draws with a larger thin, fewer chains, keep_states=False, or a store"
 
 
 @dataclasses.dataclass
@@ -46,19 +51,24 @@ class Driver:
         self,
         stretch: Stretch,
         rounds: Rounds | None = None,
-        deadline: float = math.inf,
-        may_cut_warmup: bool = False,
+        seconds: float = math.inf,
+        warmup_given: bool = False,
         after: Outcome | None = None,
     ) -> Result | None:
         """Record one stretch, or rounds that begin with it. It continues a store, or the outcome `after`."""
-        with self._lock, self.archive or contextlib.nullcontext():
-            self.rounds, self.previous, self._cut = rounds, None, False
-            self._verdict: Verdict | None = None
-            self._begin(stretch, after)
-            pacer, bar = self.engine.pacer, Progress(self.progress if self.ranks.leads else False)
-            with contextlib.closing(bar), pacer.running(deadline):
-                self._advance(bar, time.perf_counter() if may_cut_warmup else None)
-                outcome, record = self._conclude()
+        pacer, concluded = self.engine.pacer, None
+        with self._lock:
+            self._warmup_given, self._seconds = warmup_given, seconds
+            # The run goes on from its store if SIGTERM meets a handler of the user's that returns.
+            while concluded is None:
+                try:
+                    concluded = self._run_until_stopped(stretch, rounds, after)
+                except BaseException:
+                    self.ranks.signals.deliver([signal.SIGTERM])
+                    raise
+                self.ranks.deliver_sigterm()
+                self._seconds = max(1e-3, -self.ranks.greatest([-pacer.clock.left()])[0])
+        outcome, record = concluded
         if record is not None:
             result = Result(record, functools.partial(self._extend, outcome, record.about.warmup))
         if pacer.stop == "interrupted":
@@ -72,6 +82,40 @@ class Driver:
                 stacklevel=caller_level(),
             )
         return result
+
+    def _run_until_stopped(
+        self, stretch: Stretch, rounds: Rounds | None, after: Outcome | None
+    ) -> tuple[Outcome, Record | None] | None:
+        """What the run came to; or None after SIGTERM, which leaves it in the store."""
+        self.rounds, self.previous, self._cut = rounds, None, False
+        self._verdict: Verdict | None = None
+        self._doubts: list[str] = []
+        pacer, bar = self.engine.pacer, Progress(self.progress if self.ranks.leads else False)
+        with contextlib.ExitStack() as opened:
+            if self.archive:
+                opened.enter_context(self.archive)
+                self._require_shared(self.archive)
+            self._begin(stretch, after)
+            self._owe_a_draw()
+            # The store is closed within `running`, so that SIGTERM never leaves it locked.
+            with pacer.running(Clock(self._seconds), bool(self.archive)), opened, contextlib.closing(bar):
+                self._advance(bar)
+                if pacer.stop != "terminated":
+                    return self._conclude()
+                if not pacer.torn:
+                    self._checkpoint()
+                self.engine.release()
+        if pacer.stop == "interrupted":
+            self.ranks.signals.pending.add(signal.SIGINT)
+        return None
+
+    def _require_shared(self, archive: Archive) -> None:
+        with self.ranks.together():
+            if not archive.path.exists():
+                raise ValueError(
+                    f"store '{archive.path}' was opened by rank 0, but rank {self.ranks.rank} cannot see it; "
+                    "put it on a file system that all the nodes share"
+                )
 
     def _begin(self, stretch: Stretch, after: Outcome | None) -> None:
         saved = self.archive.saved() if self.archive else [after] if after else []
@@ -94,8 +138,7 @@ class Driver:
                 raise ValueError(
                     f"draws={stretch.draws}, but the store has gone on to {last.draws}; use fastmh.load"
                 )
-        with self.ranks.together():
-            self._start_tape(stretch, saved[-1] if saved else None)
+        self._start_tape(stretch, saved[-1] if saved else None)
         if self.archive:
             self.archive.prepare()
             if not saved:
@@ -113,6 +156,7 @@ class Driver:
         elif continued and continued.tape.stretch == stretch and continued.tape.capacity < done:
             self.tape = continued.tape  # it is complete, and its draws are in the store alone
         else:
+            self._require_room(stretch.draws)
             self.tape = Tape(self.series, stretch, stretch.draws)
             for name, values in continued.tape.between(0, done).items() if continued else ():
                 self.tape.buffers[name][:, : values.shape[1]] = values
@@ -121,45 +165,84 @@ class Driver:
     def _draw_bytes(self) -> int:
         return max(1, draw_bytes(self.series, self.engine.layout.slots.temperatures) // self.ranks.size)
 
-    def _advance(self, bar: Progress, cut_from: float | None) -> None:
-        engine, note = self.engine, ""
-        while True:
+    def _require_room(self, draws: int) -> None:
+        """The leader will hold every rank's draws as they come, and again in order."""
+        if self.ranks.leads and self.ranks.size > 1:
+            size = draws * self._draw_bytes() * (2 * self.ranks.size + 1)
+            with growing_by_at_most(math.inf):
+                require_memory(size, f"gathering draws={draws} on rank 0", FEWER_DRAWS)
+
+    def _advance(self, bar: Progress) -> None:
+        engine, pacer, note = self.engine, self.engine.pacer, ""
+        while pacer.stop in (None, "out of time"):
             stretch = self.tape.stretch
             if engine.step >= stretch.end:
-                if not self.rounds or engine.pacer.stop == "interrupted" or self.tape.capacity == 0:
+                if not self.rounds or self.tape.capacity == 0:
                     return
                 outcome = Outcome(self.tape, engine.snapshot())
                 verdict = self._verdict = self._judge(self._record(outcome, self._collect(outcome)))
-                if verdict.converged or engine.pacer.stop:
+                if verdict.converged or pacer.stop or self._cut:
+                    return
+                if not self._start_round(self.rounds.after(stretch, verdict.ess, verdict.rhat), outcome):
+                    verdict.doubts.append("A longer round would not fit in memory; give draws and a store.")
                     return
                 note = f"ESS {verdict.ess:.0f} of {self.rounds.min_ess:.0f}, R-hat {verdict.rhat:.3f}"
-                self.previous, self._verdict = outcome, None
-                following = self.rounds.after(stretch, verdict.ess, verdict.rhat)
-                with self.ranks.together():
-                    self._start_tape(following, outcome if following.warmup == stretch.warmup else None)
                 continue
-            if engine.pacer.stop:
+            if self._must_cut_warmup():
+                self._cut_warmup()
+                continue
+            if pacer.stop:
                 return
             if self.archive and self.archive.is_due():
                 self._checkpoint()
                 engine.release()
             elif self.archive and engine.step == self.tape.full_at:
                 self._flush(self.archive, self.tape, stretch.draws_by(engine.step))
-            if cut_from is not None and engine.step < stretch.warmup and self._must_cut_warmup(cut_from):
-                self._cut = True
-                self._start_tape(dataclasses.replace(stretch, warmup=engine.step))
-                continue
             engine.advance(self.tape.full_at, stretch.warmup, NEVER if self.rounds else stretch.warmup)
             bar.show(
                 "warm-up" if engine.step < stretch.warmup else "sampling", engine.step, stretch.end, note
             )
 
-    def _must_cut_warmup(self, started: float) -> bool:
-        """Whether a third of the time is gone, in a run that would need far more than the rest."""
-        now, pacer = time.perf_counter(), self.engine.pacer
-        needed = (self.tape.stretch.end - self.engine.step) * pacer.step_seconds
-        hopeless = now - started > (pacer.deadline - started) / 3 and needed > 1.5 * (pacer.deadline - now)
-        return bool(self.ranks.greatest([hopeless])[0])
+    def _start_round(self, following: Stretch, last: Outcome) -> bool:
+        """Whether there is memory for it on every rank. If not, the run ends with the round that it has."""
+        with contextlib.suppress(ValueError, MemoryError):
+            self._start_tape(following, last if following.warmup == last.tape.stretch.warmup else None)
+        if self.ranks.greatest([self.tape is last.tape])[0]:
+            self.tape = last.tape
+            return False
+        self.previous, self._verdict = last, None
+        return True
+
+    def _owe_a_draw(self) -> None:
+        stretch = self.tape.stretch
+        self.engine.pacer.first_draw = (
+            stretch.warmup + (stretch.draws_by(self.engine.step) + 1) * stretch.thin
+        )
+
+    def _must_cut_warmup(self) -> bool:
+        """Whether to start drawing now, since the rest of the warm-up would leave too little time.
+
+        A stored run is never cut, since it must resume to the same bits: the next call goes on warming up.
+        """
+        engine, pacer, stretch = self.engine, self.engine.pacer, self.tape.stretch
+        if self.archive or self.previous or self._seconds == math.inf or not 0 < engine.step < stretch.warmup:
+            return False
+        if pacer.stop:
+            return pacer.is_whole
+        left, needed = pacer.clock.left(), (stretch.end - engine.step) * pacer.step_seconds
+        hopeless = needed > 1.5 * left and not self._warmup_given
+        last_chance = needed > left and left < max(self._seconds / 4, 2 * stretch.thin * pacer.step_seconds)
+        return bool(self.ranks.greatest([left < self._seconds * 2 / 3 and (hopeless or last_chance)])[0])
+
+    def _cut_warmup(self) -> None:
+        step, stretch = self.engine.step, self.tape.stretch
+        if self._warmup_given:
+            self._doubts.append(f"max_seconds cut the warm-up to {step} of its {stretch.warmup} steps.")
+        # A round's thinning was chosen for a length that there is no time for.
+        thin = self.rounds.thin if self.rounds else stretch.thin
+        self._cut, self.engine.pacer.stop = True, None
+        self._start_tape(Stretch(step, thin, stretch.draws))
+        self._owe_a_draw()
 
     def _outcomes(self) -> list[Outcome]:
         current = Outcome(self.tape, self.engine.snapshot())
@@ -182,8 +265,9 @@ class Driver:
         return record
 
     def _judge(self, record: Record | None) -> Verdict:
-        with self.ranks.together():
-            verdict = record and judge(record, self.rounds.min_ess if self.rounds else None)
+        verdict = record and judge(record, self.rounds.min_ess if self.rounds else None)
+        if verdict and self._doubts:
+            verdict.converged, verdict.doubts = False, self._doubts + verdict.doubts
         return self.ranks.broadcast(verdict)
 
     def _flush(self, archive: Archive, tape: Tape, draws: int) -> None:
@@ -217,8 +301,10 @@ class Driver:
         saves = self.archive is not None and not pacer.torn
         if saves:
             self._checkpoint(finished)
-        with self.ranks.together():
-            stored = self.archive.draws() if self.archive and self.ranks.leads else {}
+        if self.archive and outcome.snapshot.step < (warmup := outcome.tape.stretch.warmup):
+            done = f"{outcome.snapshot.step} of its {warmup} steps of warm-up"
+            self._doubts.append(f"It has made {done}; repeat the call to go on.")
+        stored = self.archive.draws() if self.archive and self.ranks.leads else {}
         draws = stored if self.archive else self._collect(outcome)
         if pacer.stop == "interrupted":
             self._verdict = Verdict(converged=False, ess=0.0, rhat=math.nan, doubts=["It was interrupted."])
@@ -229,7 +315,7 @@ class Driver:
         return outcome, self._record(outcome, draws, finished)
 
     def _extend(self, outcome: Outcome, warmup: int, draws: int) -> Any:
-        if self.ranks.size > 1:
+        if self.engine.layout.request.ranks > 1:
             raise ValueError(
                 "a run with comm= is extended by every rank: give it a store, and repeat it with more draws"
             )
@@ -239,4 +325,8 @@ class Driver:
             )
         stretch = outcome.tape.stretch
         # A run that stopped in warm-up keeps the warm-up that it has had.
-        return self.run(Stretch(warmup, stretch.thin, outcome.draws + draws), after=outcome)
+        longer = Stretch(warmup, stretch.thin, outcome.draws + draws)
+        if longer.end > MOST_STEPS:
+            raise ValueError(f"draws={draws} more would make a run of more than 2**60 steps")
+        with refusing_memory_errors(FEWER_DRAWS):
+            return self.run(longer, after=outcome)

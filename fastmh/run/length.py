@@ -1,7 +1,6 @@
 """How long a run was asked to be."""
 
 import math
-import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +9,6 @@ from fastmh.inputs import positive_number, whole_number
 DEFAULT_MIN_ESS, DEFAULT_SECONDS = 1000, 60
 LEAST_WARMUP = 1000
 MOST_STEPS = 2**60
-# A first call may spend all of `max_seconds` compiling. It still gets this long to sample.
-LEAST_SECONDS = 0.25
 
 
 @dataclass
@@ -23,7 +20,6 @@ class Length:
     thin: int
     warmup: int | None
     seconds: float
-    called: float
 
     @classmethod
     def parse(cls, draws: Any, min_ess: Any, thin: Any, warmup: Any, max_seconds: Any) -> "Length":
@@ -39,7 +35,6 @@ class Length:
             seconds=math.inf
             if max_seconds in (None, math.inf)
             else positive_number("max_seconds", max_seconds),
-            called=time.perf_counter(),
         )
         if (length.draws or 1) * length.thin + (length.warmup or 0) > MOST_STEPS:
             raise ValueError(f"draws={draws}, thin={thin} and warmup={warmup} make more than 2**60 steps")
@@ -50,6 +45,3 @@ class Length:
         if self.warmup is not None or self.draws is None:
             return self.warmup
         return max(LEAST_WARMUP, self.draws * self.thin // 4) if stored is None else stored
-
-    def deadline(self) -> float:
-        return max(self.called + self.seconds, time.perf_counter() + min(self.seconds / 2, LEAST_SECONDS))

@@ -1,19 +1,18 @@
-"""Running the loop in chunks, so that Ctrl-C and the deadline are noticed in time."""
+"""Running the loop in chunks, so that signals and the deadline are noticed in time."""
 
 import contextlib
 import functools
 import math
 import signal
-import threading
 import time
 from collections.abc import Iterator
-from types import FrameType
 from typing import Literal
 
 import numpy as np
 
 from fastmh.kernels.layout import Role
 from fastmh.kernels.loop import Loop
+from fastmh.run.clock import Clock
 from fastmh.run.ranks import Ranks
 from fastmh.run.worker import Job
 
@@ -22,10 +21,12 @@ CHUNK_SECONDS = 0.1
 BRIEF_SECONDS = 0.004
 # How long a stop waits for the running chunk before giving it up.
 GRACE_SECONDS = 0.15
+# A call that has no draw when its time is up goes on to one that is this near, or else to the end of a step.
+OVERTIME_SECONDS, STEP_OVERTIME_SECONDS = 2.0, 60.0
 # Copies to fall back on: always of a small state, and of a large one when a single step fills a chunk.
 SMALL_STATE, LARGE_STATE = 2**23, 2**28
 
-Stop = Literal["interrupted", "out of time"]
+Stop = Literal["interrupted", "terminated", "out of time"]
 
 
 class Pacer:
@@ -33,7 +34,7 @@ class Pacer:
 
     def __init__(self, loop: Loop, ranks: Ranks) -> None:
         self.loop, self.ranks = loop, ranks
-        self.deadline = math.inf
+        self.clock, self.first_draw = Clock(), 0  # the step that records the first draw of this call
         self.stop: Stop | None = None
         self.step_seconds = self._serial_seconds = math.inf
         self._threaded = False
@@ -42,38 +43,32 @@ class Pacer:
             name: np.asarray(array)
             for name, array in loop.layout.with_role(Role.STATE, Role.DERIVED, Role.OWN).items()
         }
-        self._bytes = sum(array.nbytes for array in self._live.values())
+        # The size on the fullest rank, so that all ranks make copies or none does.
+        slots, size = loop.layout.slots, sum(array.nbytes for array in self._live.values())
+        self._bytes = size // slots.groups * -(-slots.all_groups // slots.busy_ranks)
         # The arrays as they were after the last whole chunk, unless `torn`: then they are in mid-step.
         self.arrays, self.torn = self._live, False
-        self._interrupted = self._in_python = False
         self._given_up: Job | None = None
 
     @contextlib.contextmanager
-    def running(self, deadline: float) -> Iterator[None]:
-        """Within this, Ctrl-C sets `stop` instead of raising at some arbitrary line."""
-        self.deadline, self.stop, self._interrupted = deadline, None, False
-        main = threading.current_thread() is threading.main_thread()
-        ours = main and signal.getsignal(signal.SIGINT) is signal.default_int_handler
-        if ours:
-            signal.signal(signal.SIGINT, self._on_interrupt)
-        try:
+    def running(self, clock: Clock, stored: bool = False) -> Iterator[None]:
+        """Within this, Ctrl-C, and SIGTERM in a stored run, set `stop` instead of acting at any line."""
+        self.clock, self.stop, signals = clock, None, self.ranks.signals
+        with signals.catching_for_run(stored), self.ranks.together():
             yield
-        finally:
-            if ours:
-                signal.signal(signal.SIGINT, signal.default_int_handler)
-        if self.ranks.greatest([self._interrupted])[0]:
+        if self.ranks.greatest([signal.SIGINT in signals.pending])[0]:
             self.stop = "interrupted"
-
-    def _on_interrupt(self, number: int, frame: FrameType | None) -> None:
-        self._interrupted = True
-        if self._in_python:
-            self._in_python = False
-            raise KeyboardInterrupt
+            signals.pending.discard(signal.SIGINT)
 
     def _advance_with_team(self, first: int, last: int) -> None:
         # The first step only shows how long a step takes.
         with self.loop.layout.request.team.at_work() if self._last_steps else contextlib.nullcontext():
             self.loop.advance(first, last)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the last chunk ran to its end, so that the next can follow it."""
+        return self.arrays is self._live and not self.torn
 
     def restore(self, arrays: dict[str, np.ndarray]) -> None:
         """Put saved arrays in the layout, once any chunk that was given up has ended."""
@@ -81,26 +76,31 @@ class Pacer:
             self._given_up.done.wait()
         for name, array in self._live.items():
             array[...] = arrays[name]
-        self.arrays = self._live
+        self.arrays, self.torn = self._live, False
 
     def advance(self, first: int, limit: int) -> int:
         """Run one chunk towards `limit`, and return the step reached. That is `first` if it was given up."""
-        wanted = min(CHUNK_SECONDS / self.step_seconds, 16 * self._last_steps)
-        steps = min(limit - first, max(1, int(wanted)))
+        clock, pending = self.clock, self.ranks.signals.pending
+        # A short run has short chunks, so that its warm-up can be cut in time.
+        chunk_seconds = min(CHUNK_SECONDS, clock.seconds / 10)
+        steps = min(limit - first, max(1, int(min(chunk_seconds / self.step_seconds, 16 * self._last_steps))))
         copied = self._bytes <= (LARGE_STATE if steps == 1 else SMALL_STATE) or self.loop.layout.calls_python
         before = {name: array.copy() for name, array in self._live.items()} if copied else None
-        started = time.perf_counter()
-        with self.ranks.together():
-            whole = self._run(first, first + steps, may_give_up=copied or steps == 1)
-        now = time.perf_counter()
+        (clock.excused,) = self.ranks.greatest([clock.compiling()])
+        started = time.perf_counter() - clock.compiling()
+        whole = self._run(first, first + steps, copied)
+        taken, left = time.perf_counter() - clock.compiling() - started, clock.left()
         # The next chunk should end before the deadline, not merely start before it.
-        late = now + min(16 * (now - started), max(CHUNK_SECONDS, (now - started) / steps)) > self.deadline
-        seconds, interrupted, any_late, given_up, uncopied = self.ranks.greatest(
-            [now - started, self._interrupted, late, not whole, not copied]
+        late = min(16 * taken, max(chunk_seconds, taken / steps)) > left
+        seconds, interrupted, terminated, any_late, given_up = self.ranks.greatest(
+            [taken, signal.SIGINT in pending, signal.SIGTERM in pending, late, not whole]
         )
-        self.stop = "interrupted" if interrupted else "out of time" if any_late else None
+        to_go = self.first_draw - first - steps
+        near_first_draw = not given_up and to_go > 0 and (to_go - 1) * seconds / steps < OVERTIME_SECONDS
+        self.stop = "out of time" if any_late and not near_first_draw else None
+        self.stop = "interrupted" if interrupted else "terminated" if terminated else self.stop
         if given_up:
-            self.arrays, self.torn = before or self._live, bool(uncopied)
+            self.arrays, self.torn = before or self._live, not copied
             return first
         if 4 * steps >= self._last_steps or seconds > CHUNK_SECONDS:
             self.step_seconds, self._last_steps = max(seconds, 1e-6) / steps, steps
@@ -109,7 +109,7 @@ class Pacer:
             )
         return first + steps
 
-    def _run(self, first: int, last: int, may_give_up: bool) -> bool:
+    def _run(self, first: int, last: int, copied: bool) -> bool:
         """Whether the chunk ran to its end."""
         if self.loop.layout.calls_python:
             return self._run_with_python(first, last)
@@ -121,33 +121,39 @@ class Pacer:
         job = Job(
             functools.partial(self._advance_with_team if self._threaded else self.loop.advance, first, last)
         )
-        patience = self.deadline + GRACE_SECONDS
-        while not may_give_up or time.perf_counter() < patience:
+        pending = self.ranks.signals.pending
+        grace = STEP_OVERTIME_SECONDS if first < self.first_draw else GRACE_SECONDS
+        patience = time.perf_counter() + max(0, self.clock.left()) + grace
+        while not (copied or last - first == 1) or time.perf_counter() < patience:
             try:
                 job.done.wait(0.05)
             except KeyboardInterrupt:
-                self._interrupted = True
+                pending.add(signal.SIGINT)
             if job.done.is_set():
                 if job.error is not None:
                     raise job.error
                 return True
-            if self._interrupted:
+            # SIGTERM asks for a checkpoint, which a state in mid-step cannot give.
+            if signal.SIGINT in pending or (pending and copied):
                 patience = min(patience, time.perf_counter() + GRACE_SECONDS)
         self._given_up = job
         self.loop.abandon()
         return False
 
     def _run_with_python(self, first: int, last: int) -> bool:
+        signals = self.ranks.signals
         try:
-            self._in_python = True
-            if self._interrupted:
-                return False
-            # The log of a density of 0 is no cause for a warning.
-            with np.errstate(divide="ignore"):
-                self.loop.advance(first, last)
-        except KeyboardInterrupt:
-            self._interrupted = True
-            return False
-        finally:
-            self._in_python = False
-        return True
+            signals.breaks_in = True
+            if not signals.pending:
+                # The log of a density of 0 is no cause for a warning.
+                with np.errstate(divide="ignore"):
+                    self.loop.advance(first, last)
+            signals.breaks_in = False
+        except BaseException as error:
+            signals.breaks_in = False
+            if not signals.pending:
+                if not isinstance(error, KeyboardInterrupt):
+                    raise
+                signals.pending.add(signal.SIGINT)
+        # The user's function may have caught the KeyboardInterrupt, and returned some other value.
+        return not signals.pending

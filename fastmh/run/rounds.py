@@ -55,7 +55,7 @@ class Rounds:
 
     def _most_draws(self) -> int:
         affordable = min(USUAL_DRAWS, max(FEWEST_DRAWS, USUAL_BYTES // self.draw_bytes))
-        return max(affordable, math.ceil(DRAWS_PER_SAMPLE * self.min_ess / self.chains))
+        return max(affordable, math.ceil(min(DRAWS_PER_SAMPLE * self.min_ess / self.chains, 2**60)))
 
     def _stretch(self, warmup: int, steps: int) -> Stretch:
         thin = self.thin * -(-steps // (self._most_draws() * self.thin))

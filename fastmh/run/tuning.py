@@ -102,7 +102,7 @@ class Tuning:
             pooled = pool(layout.slots, self.ranks, named, everywhere=True, chains=POOLED_CHAINS)
             window = Window(end - start, end, 1 / pooled["beta"][:, 0], pooled, pooled)
             # BLAS's threads would spin against ours, and could make the bits depend on the machine.
-            with self.ranks.together(), _blas_lock, _blas().limit(limits=1, user_api="blas"):
+            with _blas_lock, _blas().limit(limits=1, user_api="blas"):
                 for tuner in self.tuners:
                     tuner.tune(window)
         for name, mark in self._marks.items():
