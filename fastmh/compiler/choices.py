@@ -6,11 +6,14 @@ import numpy as np
 from numba.core import types
 from numba.np.random.generator_core import next_double
 
+import fastmh.compiler.distributions  # noqa: F401 (it adds the other methods)
 from fastmh.compiler.variates import SCALARS, absent, inlined, known, method, up_to
 from fastmh.simd.options import by_type
 
 # Up to this many values are told apart by comparing them with one another.
 FEW = 32
+# How far from 1 NumPy lets probabilities sum, in double and in single precision.
+SLACK, SINGLE_SLACK = (float(np.sqrt(np.finfo(kind).eps)) for kind in (np.float64, np.float32))
 
 
 @inlined
@@ -18,7 +21,13 @@ def _total(p: Any, count: int) -> float:
     total = 0.0
     for each in p:
         total += each if each >= 0 else np.nan
-    if len(p) != count or not abs(total - 1) < 4e-4:
+    slack = SLACK
+    if abs(total - 1) > SLACK:
+        # The user's arrays reach us widened, so only the values can tell that they were in single precision.
+        slack = SINGLE_SLACK
+        for each in p:
+            slack = slack if np.float32(each) == each else SLACK
+    if len(p) != count or not abs(total - 1) <= slack:
         raise ValueError("p must hold a probability for each choice, and sum to 1")
     return total
 
@@ -100,11 +109,29 @@ def _choose_indices(rng: Any, count: Any, size: Any, replace: Any, p: Any) -> An
     return lambda rng, count, size, replace, p: _weighted(rng, p, _total(p, count))
 
 
+def _is_empty(size: Any) -> Any:
+    """Whether no values are asked for."""
+
+
+@by_type(_is_empty)
+def _choose_is_empty(size: Any) -> Any:
+    if absent(size) or size == types.Tuple(()):
+        return lambda size: False
+    return (lambda size: size == 0) if isinstance(size, SCALARS) else lambda size: 0 in size
+
+
 @inlined
 def _chosen(rng: Any, count: int, size: Any, replace: bool, p: Any) -> Any:
-    if count <= 0:
+    if count <= 0 and not _is_empty(size):
         raise ValueError("there is nothing to choose from")
     return _indices(rng, count, size, replace, p)
+
+
+@inlined
+def _length(a: Any, axis: int) -> int:
+    if axis not in (0, -1):
+        raise IndexError("the axis of rng.choice is out of bounds")
+    return len(a)
 
 
 @method("choice")
@@ -113,10 +140,10 @@ def _choice(rng: Any, a: Any, size: Any = None, replace: Any = True, p: Any = No
         return _chosen(rng, a, size, replace, p)
 
     def element(rng: Any, a: Any, size: Any = None, replace: Any = True, p: Any = None, axis: Any = 0) -> Any:
-        return a[_chosen(rng, len(a), size, replace, p)]
+        return a[_chosen(rng, _length(a, axis), size, replace, p)]
 
     def copies(rng: Any, a: Any, size: Any = None, replace: Any = True, p: Any = None, axis: Any = 0) -> Any:
-        return np.asarray(a)[_chosen(rng, len(a), size, replace, p)].copy()
+        return np.asarray(a)[_chosen(rng, _length(a, axis), size, replace, p)].copy()
 
     if known(axis) != 0 and getattr(a, "ndim", 2) > 1:
         return None

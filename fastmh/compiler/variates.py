@@ -1,21 +1,25 @@
-"""What people call on a `Generator` and numba lacks, or does slowly. Importing this adds it to ours.
+"""How the compiled generator's methods are defined, and those for integers, shuffles and correlated normals.
 
-Each method draws the values that NumPy does, apart from `multivariate_normal` and narrow dtypes.
+Each method draws the values that NumPy does, apart from `multivariate_normal` and narrow integers, and
+raises what NumPy raises. For types that NumPy refuses there is no method, so that the move runs in Python.
 """
 
 import functools
-from types import FunctionType
+import math
 from typing import Any
 
 import numpy as np
 from numba.core import types
 from numba.extending import overload_method, register_jitable
-from numba.np.random import distributions, generator_methods
-from numba.np.random.generator_core import next_double, next_uint32, next_uint64
+from numba.np.numpy_support import as_dtype, from_dtype
+from numba.np.random import generator_methods
+from numba.np.random.generator_core import next_uint32, next_uint64
 from numba.np.random.random_methods import random_interval
+from numpy.exceptions import AxisError
+from numpy.linalg import LinAlgError
 
 from fastmh.compiler.generator import HALF, LOW_HALF, MARK, GeneratorType
-from fastmh.simd.options import by_type, inline
+from fastmh.simd.options import by_type
 from fastmh.simd.words import wide_product
 
 SCALARS = types.Number | types.Boolean
@@ -55,89 +59,60 @@ def _choose_at(flat: Any, i: Any) -> Any:
     return (lambda flat, i: flat) if isinstance(flat, SCALARS) else lambda flat, i: flat[i]
 
 
-def _variates(draw: Any, rng: Any, first: Any, second: Any, size: Any, dtype: Any) -> Any:
-    """`draw(rng, first, second)`, broadcast over the parameters and `size` as NumPy does."""
+def variates(check: Any, draw: Any, rng: Any, a: Any, b: Any, c: Any, size: Any, dtype: Any) -> Any:
+    """`check(a, b, c)` and `draw(rng, a, b, c)`, broadcast over the parameters and `size` as NumPy does."""
 
 
-@by_type(_variates)
-def _choose_variates(draw: Any, rng: Any, first: Any, second: Any, size: Any, dtype: Any) -> Any:
-    def many(draw: Any, rng: Any, first: Any, second: Any, size: Any, dtype: Any) -> Any:
+@by_type(variates)
+def _choose_variates(check: Any, draw: Any, rng: Any, a: Any, b: Any, c: Any, size: Any, dtype: Any) -> Any:
+    def one(check: Any, draw: Any, rng: Any, a: Any, b: Any, c: Any, size: Any, dtype: Any) -> Any:
+        check(a, b, c)
+        return dtype(draw(rng, a, b, c))
+
+    def alike(check: Any, draw: Any, rng: Any, a: Any, b: Any, c: Any, size: Any, dtype: Any) -> Any:
+        check(a, b, c)
         out = np.empty(size, dtype)
-        flat, firsts, seconds = out.flat, _flat(first, out.shape), _flat(second, out.shape)
         for i in range(out.size):
-            flat[i] = draw(rng, _at(firsts, i), _at(seconds, i))
+            out.flat[i] = draw(rng, a, b, c)
         return out
 
-    def broadcast(draw: Any, rng: Any, first: Any, second: Any, size: Any, dtype: Any) -> Any:
-        return _variates(
-            draw, rng, first, second, np.broadcast_shapes(np.shape(first), np.shape(second)), dtype
-        )
+    def varied(check: Any, draw: Any, rng: Any, a: Any, b: Any, c: Any, size: Any, dtype: Any) -> Any:
+        out = np.empty(size, dtype)
+        flat_a, flat_b, flat_c = _flat(a, out.shape), _flat(b, out.shape), _flat(c, out.shape)
+        for i in range(out.size):
+            given = _at(flat_a, i), _at(flat_b, i), _at(flat_c, i)
+            check(*given)
+            out.flat[i] = draw(rng, *given)
+        return out
 
-    if size != types.none:
-        return many
-    if isinstance(first, SCALARS) and isinstance(second, SCALARS):
-        return lambda draw, rng, first, second, size, dtype: dtype(draw(rng, first, second))
-    return broadcast
+    def broadcast(check: Any, draw: Any, rng: Any, a: Any, b: Any, c: Any, size: Any, dtype: Any) -> Any:
+        shape = np.broadcast_shapes(np.shape(a), np.shape(b), np.shape(c))
+        return variates(check, draw, rng, a, b, c, shape, dtype)
 
-
-def _add_distribution(name: str, parameters: dict[str, Any], function: Any, dtype: Any = np.float64) -> None:
-    """`parameters` are one or two names, with their defaults or None."""
-    first_signed, second_signed = (
-        each in ("loc", "mean", "low", "high") for each in [*parameters, "loc"][:2]
-    )
-    refusal = f"a parameter of rng.{name} is negative or NaN"
-    pair = function if len(parameters) == 2 else inlined(lambda rng, first, second: function(rng, first))
-
-    @inlined
-    def draw(rng: Any, first: Any, second: Any) -> Any:
-        if not ((first_signed or first >= 0) and (second_signed or second >= 0)):
-            raise ValueError(refusal)
-        return pair(rng, first, second)
-
-    def of_one(rng: Any, first: Any, size: Any) -> Any:
-        return _variates(draw, rng, first, 0, size, dtype)
-
-    def of_two(rng: Any, first: Any, second: Any, size: Any) -> Any:
-        return _variates(draw, rng, first, second, size, dtype)
-
-    # Callers may use NumPy's names for the parameters.
-    shell: Any = of_two if len(parameters) == 2 else of_one
-    code = shell.__code__.replace(co_varnames=("rng", *parameters, "size"))
-    defaults = (*(value for value in parameters.values() if value is not None), None)
-    named = FunctionType(code, globals(), name, defaults, shell.__closure__)
-    method(name)(functools.wraps(named)(lambda *kinds, **keywords: named))
+    if all(isinstance(each, SCALARS) for each in (a, b, c)):
+        return one if size == types.none else alike
+    return broadcast if size == types.none else varied
 
 
-# numba's ziggurat, inlined so that the generator stays in registers.
-_standard_normal = inline(distributions.random_standard_normal)
-_normal = inlined(lambda rng, loc, scale: loc + scale * _standard_normal(rng))
-_add_distribution("normal", {"loc": 0.0, "scale": 1.0}, _normal)
+@inlined
+def unchecked(a: Any, b: Any, c: Any) -> None:
+    pass
 
 
-@method("standard_normal")
-def _choose_standard_normal(rng: Any, size: Any = None, dtype: Any = np.float64) -> Any:
-    return lambda rng, size=None, dtype=np.float64: _variates(_normal, rng, 0.0, 1.0, size, dtype)
+def truncated(number: Any) -> Any:
+    """`int(number)`, with Python's exceptions."""
 
 
-_PARAMETERS: dict[str, dict[str, float | None]] = {
-    "laplace": {"loc": 0.0, "scale": 1.0},
-    "logistic": {"loc": 0.0, "scale": 1.0},
-    "lognormal": {"mean": 0.0, "sigma": 1.0},
-    "exponential": {"scale": 1.0},
-    "gamma": {"shape": None, "scale": 1.0},
-    "beta": {"a": None, "b": None},
-    "chisquare": {"df": None},
-    "standard_t": {"df": None},
-}
-for _name, _parameters in _PARAMETERS.items():
-    _add_distribution(_name, _parameters, getattr(distributions, f"random_{_name}"))
-_add_distribution(
-    "uniform",
-    {"low": 0.0, "high": 1.0},
-    inlined(lambda rng, low, high: low + (high - low) * next_double(rng)),
-)
-_add_distribution("poisson", {"lam": 1.0}, distributions.random_poisson, np.int64)
-_add_distribution("binomial", {"n": None, "p": None}, distributions.random_binomial, np.int64)
+@by_type(truncated)
+def _choose_truncated(number: Any) -> Any:
+    def of_float(number: Any) -> Any:
+        if math.isnan(number):
+            raise ValueError("cannot convert float NaN to integer")
+        if not abs(number) < 2.0**63:
+            raise OverflowError("the number is too large for an integer")
+        return np.int64(number)
+
+    return of_float if isinstance(number, types.Float) else lambda number: number
 
 
 @inlined
@@ -159,11 +134,22 @@ def up_to(rng: Any, most: Any) -> Any:
             return np.int64(high)
 
 
-@inlined
-def _in_range(rng: Any, low: Any, high: Any) -> Any:
-    if low >= high:
-        raise ValueError("low >= high")
-    return np.int64(low) + up_to(rng, np.int64(high) - np.int64(low) - 1)
+@functools.cache
+def _in_range(dtype: np.dtype) -> Any:
+    least, most = (0, 1) if dtype.kind == "b" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+
+    @inlined
+    def draw(rng: Any, low: Any, high: Any, endpoint: Any) -> Any:
+        first, end = truncated(low), truncated(high)
+        if first > end or (first == end and not endpoint):
+            raise ValueError("low >= high")
+        # Unsigned differences wrap round, and so are exact between any two integers that are in order.
+        span = np.uint64(end) - np.uint64(first) - np.uint64(not endpoint)
+        if not (least <= first <= most and span <= np.uint64(most) - np.uint64(first)):
+            raise ValueError("low or high is out of bounds for the dtype")
+        return np.int64(first) + up_to(rng, np.int64(span))
+
+    return draw
 
 
 def known(kind: Any) -> Any:
@@ -173,6 +159,12 @@ def known(kind: Any) -> Any:
 
 def absent(kind: Any) -> bool:
     return known(kind) in (None, types.none)
+
+
+def dtype_of(kind: Any) -> Any:
+    """numba's type for the numbers that a `dtype` argument asks for."""
+    given = getattr(kind, "typing_key", known(kind))
+    return from_dtype(np.dtype(given)) if isinstance(given, type) else getattr(given, "instance_type", None)
 
 
 def _ends(low: Any, high: Any) -> Any:
@@ -188,45 +180,65 @@ def _choose_ends(low: Any, high: Any) -> Any:
 def _integers(
     rng: Any, low: Any, high: Any = None, size: Any = None, dtype: Any = np.int64, endpoint: Any = False
 ) -> Any:
-    usual = (
-        absent(size)
-        and known(endpoint) is False
-        and isinstance(low, SCALARS)
-        and (absent(high) or isinstance(high, SCALARS))
-    )
+    if not isinstance(dtype_of(dtype), types.Integer | types.Boolean):
+        return None
+    draw = _in_range(as_dtype(dtype_of(dtype)))
 
     def one(
         rng: Any, low: Any, high: Any = None, size: Any = None, dtype: Any = np.int64, endpoint: Any = False
     ) -> Any:
-        return dtype(_in_range(rng, *_ends(low, high)))
+        first, end = _ends(low, high)
+        return dtype(draw(rng, first, end, endpoint))
 
-    def any_call(
+    def many(
         rng: Any, low: Any, high: Any = None, size: Any = None, dtype: Any = np.int64, endpoint: Any = False
     ) -> Any:
-        first, last = _ends(low, high)
-        return _variates(_in_range, rng, first, last + endpoint, size, dtype)
+        first, end = _ends(low, high)
+        # The bounds are checked with each draw, since NumPy allows any bounds when there is none.
+        return variates(unchecked, draw, rng, first, end, endpoint, size, dtype)
 
-    return one if usual else any_call
+    return (
+        one
+        if absent(size) and isinstance(low, SCALARS) and (absent(high) or isinstance(high, SCALARS))
+        else many
+    )
+
+
+@inlined
+def _shuffle_items(rng: Any, x: Any, axis: int = 0) -> None:
+    for i in range(len(x) - 1, 0, -1):
+        j = np.int64(random_interval(rng, i))
+        x[i], x[j] = x[j], x[i]
 
 
 @method("shuffle")
 def _shuffle(rng: Any, x: Any, axis: Any = 0) -> Any:
-    def in_a_row(rng: Any, x: Any, axis: Any = 0) -> None:
-        for i in range(len(x) - 1, 0, -1):
-            j = np.int64(random_interval(rng, i))
-            x[i], x[j] = x[j], x[i]
+    def in_a_list(rng: Any, x: Any, axis: Any = 0) -> None:
+        if axis != 0:
+            raise NotImplementedError("only an array can be shuffled along an axis")
+        _shuffle_items(rng, x)
 
-    if isinstance(x, types.List) or x.ndim == 1:
-        return in_a_row
-    return generator_methods.NumPyRandomGeneratorType_shuffle(rng, x, axis)
+    def in_an_array(rng: Any, x: Any, axis: Any = 0) -> None:
+        if not -x.ndim <= axis < x.ndim:
+            raise AxisError("the axis of rng.shuffle is out of bounds")
+        shuffle(rng, x, axis)
+
+    if isinstance(x, types.List):
+        return in_a_list
+    numbas = generator_methods.NumPyRandomGeneratorType_shuffle
+    shuffle = _shuffle_items if x.ndim == 1 else inlined(numbas(rng, x, axis))
+    return in_an_array
 
 
 @method("multivariate_normal")
 def _multivariate_normal(rng: Any, mean: Any, cov: Any) -> Any:
     def draw(rng: Any, mean: Any, cov: Any) -> Any:
         out, rest = np.asarray(mean).astype(np.float64), np.asarray(cov).astype(np.float64)
-        if rest.shape != (out.size, out.size):
-            raise ValueError("mean and cov must have the same length")
+        if out.ndim != 1 or out.size == 0 or rest.shape != (out.size, out.size):
+            raise ValueError("mean must be a vector, and cov a square matrix of the same length")
+        for each in rest.flat:
+            if math.isnan(each):
+                raise LinAlgError("the covariance holds NaN")
         # Cholesky's factorisation, a column at a time. What rounding leaves of a singular matrix is dropped.
         for j in range(out.size):
             noise, pivot, rounding = rng.standard_normal(), rest[j, j], 1e-12 * abs(cov[j][j])
