@@ -13,10 +13,11 @@ from fastmh.kernels.choose import layout_for
 from fastmh.kernels.cooling import LOWEST, Cooling
 from fastmh.kernels.layout import Layout, Role
 from fastmh.kernels.slots import require_slots
-from fastmh.memory import refusing_memory_errors, require_memory
+from fastmh.memory import refusing_memory_errors, require_memory, resident
 from fastmh.run.agreement import require_same_call
 from fastmh.run.clock import Clock
 from fastmh.run.engine import Engine, Snapshot
+from fastmh.run.footprint import require_room_for_states, require_room_to_run
 from fastmh.run.identity import describe_call
 from fastmh.run.pooling import pool
 from fastmh.run.progress import Progress
@@ -102,6 +103,7 @@ def anneal(
             bounds=bounds, annealing=True, rank=ranks.rank, ranks=ranks.size,
         )  # fmt: skip
         require_slots(request)
+        resident_before = resident()
         layout = layout_for(request)
         if ranks.size > 1:
             given = {"temperature": fingerprint(schedule), "steps": steps}
@@ -116,8 +118,14 @@ def anneal(
         engine = Engine(
             layout, ranks, [cooling], [], lambda step: (step - step % width, step - step % width + width)
         )
-        busy = ranks.first(layout.slots.busy_ranks)
-        return busy and _cool(engine, busy, cooling, schedule, progress)  # type: ignore[return-value]
+        if not ranks.first(layout.slots.busy_ranks):
+            return None  # type: ignore[return-value]
+        require_room_to_run(layout, resident_before, copies=1)
+        require_room_for_states(layout, ranks, everything=True)
+        if layout.packed_shape is not None:
+            spins = 2 * layout.slots.live.size * layout.size
+            require_memory(spins, "the last and lowest states, at a byte a spin,", "use fewer chains")
+        return _cool(engine, ranks, cooling, schedule, progress)  # type: ignore[return-value]
 
 
 def _cool(

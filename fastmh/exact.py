@@ -10,7 +10,7 @@ import numpy as np
 from fastmh.acceptance import probability, rule_named
 from fastmh.compiler.user import args_for
 from fastmh.inputs import finite_array, positive_number
-from fastmh.memory import require_memory
+from fastmh.memory import refusing_memory_errors, require_memory
 from fastmh.models.finite import Finite, stochastic_matrix
 from fastmh.models.spins import Spins
 from fastmh.temperatures import temperature_array
@@ -20,8 +20,10 @@ MOST_STATES_LOG2 = 27
 NEGLIGIBLE = 700  # in units of T: a weight that is about to underflow
 # Cycles whose probabilities, one way and the other, differ by less than this count as reversible.
 REVERSIBLE = 1e-9
+FEWER_STATES = "use fewer states, or a sparse matrix"
 
 
+@refusing_memory_errors(FEWER_STATES)
 def transition_matrix(model: Finite, temperature: float = 1.0, acceptance: str = "metropolis") -> Any:
     """The matrix P of one step: Q(x, y) times the acceptance off the diagonal, and the rest on it.
 
@@ -66,6 +68,7 @@ def _classes(matrix: Any) -> tuple[int, np.ndarray]:
     return connected_components(matrix, connection="strong")
 
 
+@refusing_memory_errors(FEWER_STATES)
 def is_irreducible(P: Any) -> bool:
     """Whether every state can reach every other. No state reaches a forbidden one.
 
@@ -113,6 +116,7 @@ def _solved_law(matrix: Any) -> np.ndarray:
     return np.append(1.0, np.maximum(solved, 0))
 
 
+@refusing_memory_errors(FEWER_STATES)
 def stationary(P: Any) -> np.ndarray:
     """The law pi with pi P = pi. A matrix that has more than one is refused.
 
@@ -137,6 +141,7 @@ def stationary(P: Any) -> np.ndarray:
     return law / law.sum()
 
 
+@refusing_memory_errors(FEWER_STATES)
 def detailed_balance_error(P: Any, pi: Any) -> float:
     """The largest |pi(x) P(x, y) - pi(y) P(y, x)|.
 
@@ -170,6 +175,7 @@ def _ends_of_spectrum(matrix: Any) -> np.ndarray:
     return np.append(highest, nearest(1, -1, 1e-9))
 
 
+@refusing_memory_errors(FEWER_STATES)
 def spectral_gap(P: Any) -> float:
     """1 minus the second largest modulus of an eigenvalue. It is 0 for a periodic or disconnected chain.
 
@@ -187,6 +193,7 @@ def spectral_gap(P: Any) -> float:
     if reversible:
         matrix = matrix.sqrt() * matrix.T.sqrt()
     if size <= MOST_DENSE:
+        require_memory(24 * size**2, f"the eigenvalues of {size} states", "use fewer states")
         values = (np.linalg.eigvalsh if reversible else np.linalg.eigvals)(matrix.toarray())
     elif reversible:
         values = _ends_of_spectrum(matrix)
@@ -218,6 +225,7 @@ def _term_table(term: Any, spins: int, values: np.ndarray, data: Any, index: int
     """The energy of one bond or site, for all values of its spins."""
     last = () if data is None else (data[index] if np.ndim(data) else data,)
     args = args_for(term, spins + len(last), args)
+    require_memory(64 * len(values) ** spins, f"the table of {len(values)} values of a spin", "use fewer")
     table = [term(*each, *args, *last) for each in itertools.product(values, repeat=spins)]
     return np.array(table, float).reshape((len(values),) * spins)
 
@@ -257,6 +265,7 @@ def _moments(energies: np.ndarray, temperature: float) -> tuple[float, float, fl
     return math.log(sums[0]) - lowest / temperature, lowest + temperature * mean, sums[2] / sums[0] - mean**2
 
 
+@refusing_memory_errors(FEWER_STATES)
 def enumerate(model: Any, temperature: Any = 1.0, *, args: Any = ()) -> Enumeration:
     """Sum over every state of a `Finite` model, or of a discrete spin model with up to 2**27 states.
 

@@ -60,31 +60,51 @@ def shared_memory() -> dict[str, int]:
     return free
 
 
-def free_memory() -> tuple[float, str]:
-    """The bytes that this process may still take, and words for the limit that leaves the fewest."""
-    process = psutil.Process()
-    used, shared = process.memory_info(), shared_memory()
-    free = {
+def resident() -> int:
+    """The bytes that this process has in memory."""
+    return psutil.Process().memory_info().rss
+
+
+def _free_pages() -> dict[str, float]:
+    """The bytes that may yet be written, by the words for each limit."""
+    shared = shared_memory()
+    return {
         "": shared.pop("machine"),
         " within the limit of this job or container": min(shared.values(), default=math.inf),
-        " for each of the ranks on this node": _ceiling.get() - used.rss,
+        " for each of the ranks on this node": _ceiling.get() - resident(),
     }
-    if psutil.LINUX:
-        for flag, limit, taken in (("v", psutil.RLIMIT_AS, used.vms), ("d", psutil.RLIMIT_DATA, used.data)):
-            if (most := process.rlimit(limit)[0]) != psutil.RLIM_INFINITY:
-                free[f" under `ulimit -{flag}`"] = most - taken
-    tightest = min(free, key=free.__getitem__)
-    return max(0, free[tightest]), tightest
+
+
+def _free_addresses() -> dict[str, float]:
+    """The bytes that may yet be allocated, whether they are written or not. Only Linux enforces these."""
+    if not psutil.LINUX:
+        return {}
+    process = psutil.Process()
+    used = process.memory_info()
+    return {
+        f" under `ulimit -{flag}`": most - taken
+        for flag, limit, taken in (("v", psutil.RLIMIT_AS, used.vms), ("d", psutil.RLIMIT_DATA, used.data))
+        if (most := process.rlimit(limit)[0]) != psutil.RLIM_INFINITY
+    }
 
 
 def require_memory(size: float, what: str, remedy: str) -> None:
     """Refuse at once what the out-of-memory killer would end later."""
-    if size <= SMALL:
-        return
-    free, limit = free_memory()
+    if size > SMALL:
+        _require(size, _free_pages() | _free_addresses(), what, remedy)
+
+
+def require_pages(size: float, what: str, remedy: str) -> None:
+    """The same for arrays that may be allocated already, but have not been written."""
+    if size > SMALL:
+        _require(size, _free_pages(), what, remedy)
+
+
+def _require(size: float, limits: dict[str, float], what: str, remedy: str) -> None:
+    free, limit = min((max(0, free), words) for words, free in limits.items())
     if size > free:
         # An integer may be too large for a float.
-        wanted = size / 1e9 if size < 2**1000 or size == math.inf else decimal.Decimal(size).scaleb(-9)
+        wanted = size / 1e9 if size < 2**1000 else decimal.Decimal(size).scaleb(-9)
         raise ValueError(
             f"{what} would take {wanted:.3g} GB of memory, and {free / 1e9:.3g} GB is free{limit}; {remedy}"
         )
@@ -99,7 +119,7 @@ def fair_share(mine: Mapping[str, int], everyones: list[Mapping[str, int]]) -> f
 @contextlib.contextmanager
 def growing_by_at_most(size: float) -> Iterator[None]:
     """Within this, `require_memory` refuses what would make the process larger by more than `size` in all."""
-    token = _ceiling.set(psutil.Process().memory_info().rss + size)
+    token = _ceiling.set(resident() + size)
     try:
         yield
     finally:

@@ -16,15 +16,16 @@ from fastmh.kernels.loop import Event
 from fastmh.kernels.observing import Track, tracks
 from fastmh.kernels.slots import require_slots
 from fastmh.kernels.swapping import swap_event
-from fastmh.memory import refusing_memory_errors
+from fastmh.memory import refusing_memory_errors, resident
 from fastmh.results.result import Result
 from fastmh.run.agreement import require_same_call
 from fastmh.run.archive import Archive
-from fastmh.run.driver import FEWER_DRAWS, Driver
+from fastmh.run.driver import Driver
 from fastmh.run.engine import Engine
+from fastmh.run.footprint import FEWER_DRAWS, require_room_for_states, require_room_to_run
 from fastmh.run.identity import describe_call, stored_call
 from fastmh.run.ladder import LadderTuner
-from fastmh.run.length import Length
+from fastmh.run.length import MOST_STEPS, Length
 from fastmh.run.ranks import Ranks, ranks_of
 from fastmh.run.rounds import Rounds, Stretch
 from fastmh.run.setup import make_request
@@ -142,8 +143,11 @@ def sample(
         if pairs and (request.chains or 0) % 2:
             raise ValueError(f"pair_observables need an even number of chains, not {request.chains}")
         require_slots(request)
+        resident_before = resident()
         layout = layout_for(request)
         states_every = _states_every(layout.keeps_states if keep_states is None else keep_states)
+        if states_every * length.thin > MOST_STEPS:
+            raise ValueError(f"keep_states={keep_states} and thin={thin} put states over 2**60 steps apart")
         recorded = tracks(layout, observables, pairs, states_every)
         engine = _engine(layout, ranks, recorded, temperature)
         series, archive = list_series(layout, recorded), None
@@ -157,6 +161,10 @@ def sample(
             archive = None if path is None else Archive(path, identity, layout.slots, series, ranks)
         if not ranks.first(layout.slots.busy_ranks, stored=path is not None):
             return None
+        held, each = 0 if path else length.draws or 0, draw_bytes(series, len(values)) // ranks.size
+        # Rounds keep the state that the last one ended in.
+        require_room_to_run(layout, resident_before, held, each, copies=length.draws is None)
+        require_room_for_states(layout, ranks, everything=path is not None)
         facts = {"mode": mode, "states_every": states_every}
         driver = Driver(
             engine, ranks, recorded, series, archive, facts, compile_seconds() - compiled, progress

@@ -36,25 +36,50 @@ def assert_true_draws(path, whole):
     np.testing.assert_array_equal(energy, whole.energy[:, : energy.shape[1]])
 
 
-def kill_soon(run, path, delay):
-    child = multiprocessing.get_context("fork").Process(target=run)
-    child.start()
-    while child.is_alive() and not (path.exists() and any(path.iterdir())):
-        time.sleep(0.001)
+def kill_soon(run, commits, delay):
+    """Kill a run this long after it has made so many checkpoints, and before it can make its last."""
+    context = multiprocessing.get_context("fork")
+    reached, real, calls = context.Semaphore(0), archive.Archive.commit, itertools.count(1)
+
+    def commit(self, record, *arguments):
+        if record.about.finished:
+            reached.release()
+            time.sleep(600)
+        real(self, record, *arguments)
+        if next(calls) == commits:
+            reached.release()
+
+    def child():
+        archive.Archive.commit = commit
+        run()
+
+    process = context.Process(target=child)
+    process.start()
+    while process.is_alive() and not reached.acquire(timeout=0.1):
+        pass
     time.sleep(delay)
-    child.kill()
-    child.join()
+    process.kill()
+    process.join()
+    assert process.exitcode == -signal.SIGKILL
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-def test_a_killed_run_resumes_to_the_same_bits(case, tmp_path, eager):
+def test_a_killed_run_resumes_to_the_same_bits(case, tmp_path, eager, monkeypatch):
     path, settings = tmp_path / "run", {"draws": 300, "warmup": 200, "keep_states": 7}
     whole = case.sample(**settings)
     case.sample(draws=1, warmup=0, store=tmp_path / "imports")
-    for delay in np.random.default_rng(1).uniform(0.01, 0.08, KILLS):
-        kill_soon(lambda: case.sample(store=path, **settings), path, delay)
-        if store.read(path).checkpoint:
+    rng, steps = np.random.default_rng(1), []
+    with monkeypatch.context() as patch:
+        # Chunks of at most 30 steps make sure of many checkpoints, on a machine of any speed.
+        advance = pacing.Pacer.advance
+        patch.setattr(pacing.Pacer, "advance", lambda self, at, limit: advance(self, at, min(limit, at + 30)))
+        for commits in rng.integers(6, 13, KILLS):
+            kill_soon(lambda: case.sample(store=path, **settings), commits, rng.uniform(0, 0.005))
+            steps.append(fastmh.load(path).info["steps"])
             assert_true_draws(path, whole)
+    # Every kill left a run that had begun and had not ended, and none lost what an earlier one had saved.
+    assert steps == sorted(steps)
+    assert 0 < steps[0] <= steps[-1] < 500
     resumed = case.sample(store=path, threads=2, **settings)
     assert_same_bits(resumed, whole)
     np.testing.assert_array_equal(np.asarray(resumed.states), whole.states)

@@ -15,12 +15,13 @@ from fastmh.memory import require_memory
 MOST_PADDING = 1 / 8
 # The least that a slot takes: its row in the arrays below, its random stream, its energy and its counts.
 SLOT_BYTES = 256
+FEWEST_CHAINS = 4  # that any layout has by default
 
 
 def require_slots(request: Request) -> None:
     """Refuse more chains or temperatures than any layout could hold, before one starts to count them."""
-    chains, count = request.chains or 1, len(request.temperatures)
-    what = f"chains={chains}" if count == 1 else f"chains={request.chains} at {count} temperatures"
+    chains, count = request.chains or FEWEST_CHAINS, len(request.temperatures)
+    what = f"chains={chains}" if count == 1 else f"chains={chains} at {count} temperatures"
     require_memory(SLOT_BYTES * chains * count // request.ranks, what, "use fewer")
 
 

@@ -13,13 +13,14 @@ from typing import Any
 from fastmh.errors import ConvergenceWarning, Interrupted, caller_level
 from fastmh.kernels.loop import NEVER
 from fastmh.kernels.observing import Track
-from fastmh.memory import growing_by_at_most, refusing_memory_errors, require_memory
+from fastmh.memory import refusing_memory_errors
 from fastmh.results.convergence import Verdict, judge
 from fastmh.results.record import Record
 from fastmh.results.result import Result
 from fastmh.run.archive import Archive
 from fastmh.run.clock import Clock
 from fastmh.run.engine import Engine
+from fastmh.run.footprint import FEWER_DRAWS, require_room_to_gather
 from fastmh.run.length import MOST_STEPS
 from fastmh.run.outcome import Outcome, make_record
 from fastmh.run.progress import Progress
@@ -29,7 +30,6 @@ from fastmh.run.tape import Series, Tape, draw_bytes
 
 # The draws that a stored run holds in memory between writes.
 BUFFER_BYTES = 2**25
-FEWER_DRAWS = "use fewer draws with a larger thin, fewer chains, keep_states=False, or a store"
 
 
 @dataclasses.dataclass
@@ -156,7 +156,8 @@ class Driver:
         elif continued and continued.tape.stretch == stretch and continued.tape.capacity < done:
             self.tape = continued.tape  # it is complete, and its draws are in the store alone
         else:
-            self._require_room(stretch.draws)
+            size = stretch.draws * self._draw_bytes()
+            require_room_to_gather(self.ranks, size, f"draws={stretch.draws}", FEWER_DRAWS)
             self.tape = Tape(self.series, stretch, stretch.draws)
             for name, values in continued.tape.between(0, done).items() if continued else ():
                 self.tape.buffers[name][:, : values.shape[1]] = values
@@ -164,13 +165,6 @@ class Driver:
 
     def _draw_bytes(self) -> int:
         return max(1, draw_bytes(self.series, self.engine.layout.slots.temperatures) // self.ranks.size)
-
-    def _require_room(self, draws: int) -> None:
-        """The leader will hold every rank's draws as they come, and again in order."""
-        if self.ranks.leads and self.ranks.size > 1:
-            size = draws * self._draw_bytes() * (2 * self.ranks.size + 1)
-            with growing_by_at_most(math.inf):
-                require_memory(size, f"gathering draws={draws} on rank 0", FEWER_DRAWS)
 
     def _advance(self, bar: Progress) -> None:
         engine, pacer, note = self.engine, self.engine.pacer, ""

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from fastmh.inputs import positive_number, whole_number
 
 DEFAULT_MIN_ESS, DEFAULT_SECONDS = 1000, 60
@@ -33,7 +35,7 @@ class Length:
             thin=1 if thin is None else whole_number("thin", thin),
             warmup=None if warmup is None else whole_number("warmup", warmup, least=0),
             seconds=math.inf
-            if max_seconds in (None, math.inf)
+            if max_seconds is None or np.array_equal(max_seconds, math.inf)
             else positive_number("max_seconds", max_seconds),
         )
         if (length.draws or 1) * length.thin + (length.warmup or 0) > MOST_STEPS:

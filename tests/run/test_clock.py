@@ -1,0 +1,92 @@
+"""`max_seconds` always leaves time for draws. The clock here moves only when a test's function moves it."""
+
+import contextlib
+import types
+
+import pytest
+from numba.core.compiler_lock import global_compiler_lock
+
+import fastmh
+from fastmh.run import clock, pacing
+from tests.harness import assert_same_bits
+
+pytestmark = pytest.mark.filterwarnings("ignore::fastmh.SlowPathWarning")
+SETTINGS = {"start": 0.0, "chains": 1, "move": fastmh.moves.RandomWalk(1), "rng": 1}
+
+
+@pytest.fixture
+def now(monkeypatch):
+    now = [0.0]
+    for module in (clock, pacing):
+        monkeypatch.setattr(module, "time", types.SimpleNamespace(perf_counter=lambda: now[0]))
+    return now
+
+
+def taking(now, seconds):
+    def energy(x):
+        now[0] += seconds
+        return x * x
+
+    return energy
+
+
+@pytest.mark.parametrize("step_seconds", [0.01, 0.3, 2.5, 7, 50])
+@pytest.mark.parametrize(
+    "length",
+    [
+        {"draws": 10},
+        {"draws": 10**5},
+        {"min_ess": 10**6},
+        {"draws": 10, "warmup": 10**6},
+        {"min_ess": 100, "warmup": 10**9},
+    ],
+    ids=str,
+)
+def test_warm_up_leaves_time_for_draws(length, step_seconds, now):
+    result = fastmh.sample(taking(now, step_seconds), max_seconds=9, **length, **SETTINGS)
+    assert result.energy.shape[1] > 0
+    assert not result.finished
+    assert result.info["steps"] * step_seconds < 9 + 2.01 * step_seconds
+
+
+def test_a_thinned_run_keeps_time_for_a_whole_draw(now):
+    result = fastmh.sample(taking(now, 0.1), max_seconds=100, draws=5, thin=400, warmup=10**4, **SETTINGS)
+    assert result.energy.shape[1] > 0
+
+
+def test_a_run_that_fits_is_left_alone(now):
+    result = fastmh.sample(taking(now, 0.01), max_seconds=11, draws=10, **SETTINGS)
+    assert (result.finished, result.warmup) == (True, 1000)
+
+
+def test_cutting_a_given_warm_up_is_said(now):
+    with pytest.warns(fastmh.ConvergenceWarning, match="cut the warm-up"):
+        result = fastmh.sample(taking(now, 0.001), max_seconds=20, draws=4000, warmup=10**6, **SETTINGS)
+    assert not result.converged
+    assert 14_000 < result.warmup < 16_000
+
+
+@pytest.mark.parametrize("compiles", [True, False])
+def test_compiling_in_mid_run_takes_none_of_the_time(compiles, now):
+    calls = []
+
+    def energy(x):
+        calls.append(x)
+        with global_compiler_lock if compiles else contextlib.nullcontext():
+            now[0] += 1000 * (len(calls) % 500 == 0)
+        return x * x
+
+    assert fastmh.sample(energy, max_seconds=5, draws=100, **SETTINGS).finished == compiles
+
+
+@pytest.mark.parametrize("length", [{"draws": 20, "warmup": 50}, {"min_ess": 5}], ids=str)
+def test_a_stored_run_warms_up_over_several_calls(length, now, tmp_path):
+    energy, settings = taking(now, 1), {**SETTINGS, **length}
+    with pytest.warns(fastmh.ConvergenceWarning, match="steps of warm-up; repeat the call"):
+        result = fastmh.sample(energy, max_seconds=0.5, store=tmp_path, **settings)
+    assert (result.info["steps"], result.energy.size) == (1, 0)
+    for _ in range(30):
+        result = fastmh.sample(energy, max_seconds=100, store=tmp_path, **settings)
+        if result.finished:
+            break
+    assert_same_bits(result, fastmh.sample(energy, **settings))
