@@ -2,18 +2,49 @@
 
 import math
 import numbers
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from fastmh.memory import require_memory
 
-def _plain(value: Any) -> Any:
-    return value.item() if isinstance(value, np.ndarray | np.generic) and value.ndim == 0 else value
+# Large arrays are worked through this many numbers at a time, so that temporaries stay small.
+PIECE = 2**14
+
+
+def pieces(count: int, width: int = 1) -> Iterator[slice]:
+    """Slices that cover `count` rows of `width` numbers each."""
+    step = max(1, PIECE // width)
+    return (slice(first, first + step) for first in range(0, count, step))
+
+
+def _has_masked(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return bool(np.any(getattr(value, "mask", False))) or (
+            value.dtype == object and _has_masked(value.ravel().tolist())
+        )
+    if not isinstance(value, list | tuple):
+        return False
+    # Looking at the types first is many times quicker for a long list of numbers.
+    nested = any(issubclass(kind, list | tuple | np.ndarray) for kind in set(map(type, value)))
+    return nested and any(map(_has_masked, value))
+
+
+def require_unmasked(name: str, value: Any) -> None:
+    """NumPy's conversions drop a mask, and would expose the numbers under it."""
+    if _has_masked(value):
+        raise ValueError(f"{name} has masked entries; leave them out, or fill them with .filled(...)")
+
+
+def _plain(name: str, value: Any) -> Any:
+    require_unmasked(name, value)
+    return value.item() if getattr(value, "ndim", None) == 0 else value
 
 
 def whole_number(name: str, value: Any, least: int = 1) -> int:
     """Floats such as 1e6 count when they are whole."""
-    value = _plain(value)
+    value = _plain(name, value)
     real = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if not (real and least <= value < math.inf and value == int(value)):
         raise ValueError(f"{name}={value!r} must be a whole number, at least {least}")
@@ -21,24 +52,42 @@ def whole_number(name: str, value: Any, least: int = 1) -> int:
 
 
 def positive_number(name: str, value: Any) -> float:
-    value = _plain(value)
+    value = _plain(name, value)
     if isinstance(value, bool) or not (isinstance(value, numbers.Real) and 0 < float(value) < math.inf):
         raise ValueError(f"{name}={value!r} must be a positive, finite number")
     return float(value)
 
 
+def any_array(name: str, value: Any) -> np.ndarray:
+    """An array of any type, which may share its memory with `value`. Masks and ragged rows are refused."""
+    require_unmasked(name, value)
+    if isinstance(value, range):
+        require_memory(48 * len(value), name, "make it shorter")
+    try:
+        array = np.asarray(value)
+        # Tables with mixed or nullable columns give their numbers as objects.
+        return np.array(array.tolist()) if array.dtype == object else array
+    except (TypeError, ValueError) as error:
+        ragged = "is ragged: its rows differ in length. It " if "inhomogeneous" in str(error) else ""
+        raise ValueError(
+            f"{name} {ragged}must be a number or a rectangular array of numbers ({error})"
+        ) from None
+
+
+def real_view(name: str, value: Any) -> np.ndarray:
+    """An array of booleans, integers or floats, which may share its memory with `value`."""
+    array = any_array(name, value)
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must hold real numbers, with none missing, not {value!r:.80}")
+    return array
+
+
 def numeric_array(name: str, value: Any) -> np.ndarray:
     """A fresh contiguous array of booleans, integers or float64."""
-    items = value if isinstance(value, list) else [value]
-    if any(isinstance(item, np.ndarray) and np.any(getattr(item, "mask", False)) for item in items):
-        raise ValueError(f"{name} has masked entries; fill them, with {name}.filled(...)")
-    try:
-        array = np.array(value, order="C")
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} must be a number or a rectangular array of numbers ({error})") from None
-    if array.dtype.kind not in "biuf":
-        raise ValueError(f"{name} must hold real numbers, not {value!r:.80}")
-    return array.astype(float) if array.dtype.kind == "f" else array
+    array = real_view(name, value)
+    dtype = np.dtype(float) if array.dtype.kind == "f" else array.dtype
+    require_memory(array.size * dtype.itemsize, f"a copy of {name}", "make it smaller")
+    return np.array(array, dtype, order="C")
 
 
 def finite_array(name: str, value: Any) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The moves: how a chain proposes its next state."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastmh.inputs import finite_array, positive_number, whole_number
+from fastmh.labels import axis_labels
 
 
 class Move:
@@ -50,6 +52,8 @@ class RandomWalk(Move):
 
     def __post_init__(self) -> None:
         _require_choice("shape", self.shape, ("uniform", "normal"))
+        # A run puts a labelled scale in the order of its start.
+        self._labelled_scale = copy.deepcopy(self.scale) if axis_labels(self.scale) else None
         if self.scale is not None:
             self.scale = finite_array("scale", self.scale)
             if self.scale.size == 0 or (self.scale.ndim < 2 and np.any(self.scale <= 0)):

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from fastmh.inputs import positive_number, whole_number
-from fastmh.models.particles import BALL, pairs_within
+from fastmh.inputs import any_array, finite_array, positive_number, whole_number
+from fastmh.memory import require_memory
+from fastmh.models.particles import BALL, box_edges, pairs_within
 
 __all__ = ["RadialDistribution"]
 
@@ -32,7 +33,8 @@ class RadialDistribution:
 
     def __init__(self, bins: int, r_max: float, between: tuple[int, int] | None = None) -> None:
         self.bins, self.r_max = whole_number("bins", bins), positive_number("r_max", r_max)
-        if between is not None and np.shape(between) != (2,):
+        require_memory(32 * self.bins, f"bins={self.bins}", "use fewer")
+        if between is not None and any_array("between", between).shape != (2,):
             raise ValueError(f"between={between!r} must be two types, such as (0, 1)")
         self.between = None if between is None else [whole_number("between", each, 0) for each in between]
 
@@ -66,8 +68,11 @@ class RadialDistribution:
 
     def __call__(self, x: Any, box: Any, types: Any = None) -> np.ndarray:
         """g(r) of one state."""
-        x = np.asarray(x, float)
-        box, types = np.full(x.shape[1], box, float), np.zeros(len(x)) if types is None else np.asarray(types)
+        x = finite_array("x", x)
+        box, types = (
+            box_edges(box, x.shape[1]),
+            np.zeros(len(x)) if types is None else any_array("types", types),
+        )
         ideal = self.ideal_counts(types, box) / box.prod()
         i, j, r = pairs_within(x, box, self.r_max)
         return np.histogram(r[self.counts_pair(types[i], types[j])], self.edges)[0] / ideal

@@ -8,10 +8,13 @@ import dimod
 import numpy as np
 
 from fastmh.annealing import DEFAULT_STEPS, anneal
-from fastmh.inputs import finite_array, seed_from, whole_number
+from fastmh.inputs import finite_array, require_unmasked, seed_from, whole_number
 from fastmh.kernels.ising.schedule import temperature_range
+from fastmh.labels import axis_labels, labelled_items
 from fastmh.lattices import graph
+from fastmh.memory import require_memory
 from fastmh.models import Ising
+from fastmh.models.couplings import square_table
 from fastmh.moves import SingleSite
 
 SCHEDULES = ("linear", "geometric", "custom")
@@ -44,6 +47,12 @@ class Sampler(dimod.Sampler, dimod.Initialized):
     @property
     def properties(self) -> dict[str, Any]:
         return {"beta_schedule_options": SCHEDULES}
+
+    def sample_ising(self, h: Any, J: Any, **parameters: Any) -> dimod.SampleSet:
+        return super().sample_ising(_biases("h", h), _biases("J", J), **parameters)
+
+    def sample_qubo(self, Q: Any, **parameters: Any) -> dimod.SampleSet:
+        return super().sample_qubo(_biases("Q", Q), **parameters)
 
     def sample(
         self,
@@ -105,7 +114,7 @@ class Sampler(dimod.Sampler, dimod.Initialized):
         else:
             if initial_states is not None and not isinstance(initial_states, dimod.SampleSet):
                 # dimod turns bits into spins in their own type, where an unsigned 0 becomes 255.
-                values, labels = dimod.as_samples(initial_states)
+                values, labels = dimod.as_samples(_samples(initial_states))
                 initial_states = values.astype(float), labels
             parsed = self.parse_initial_states(
                 spin, initial_states, initial_states_generator, num_reads, int(rng.integers(2**31))
@@ -113,6 +122,7 @@ class Sampler(dimod.Sampler, dimod.Initialized):
             variables, starts = list(parsed.initial_states.variables), parsed.initial_states.record.sample
             reads, starts = parsed.num_reads, starts.astype(np.int8)
 
+        require_memory(reads * (len(variables) + 8), f"num_reads={reads}", "use fewer")
         model, offset = _as_ising(spin, variables)
         if beta_range is None and beta_schedule_type != "custom":
             beta_range = [1 / temperature for temperature in temperature_range(model)]
@@ -145,6 +155,29 @@ class Sampler(dimod.Sampler, dimod.Initialized):
         return found
 
 
+def _biases(name: str, given: Any) -> Any:
+    """Labelled biases as a dict, since dimod would read them by position."""
+    require_unmasked(name, list(given.values()) if isinstance(given, dict) else given)
+    items, (table, labels) = labelled_items(given), square_table(name, given)
+    if labels is not None:
+        matrix = finite_array(name, table)
+        items = [((labels[i], labels[j]), bias) for (i, j), bias in np.ndenumerate(matrix) if bias]
+        items += [((label, label), 0.0) for label in labels if name == "Q"]
+    if items is None:
+        return given
+    biases: dict[Any, float] = {}
+    for key, bias in items:
+        biases[key] = biases.get(key, 0.0) + bias
+    return biases
+
+
+def _samples(given: Any) -> Any:
+    """States in a form whose labels dimod reads."""
+    require_unmasked("initial_states", given)
+    axes = axis_labels(given)
+    return given if not axes or axes[-1] is None else (finite_array("initial_states", given), axes[-1])
+
+
 def _as_ising(bqm: dimod.BinaryQuadraticModel, variables: list[Any]) -> tuple[Ising, float]:
     """dimod's biases have the opposite sign to ours. An empty model becomes one free spin."""
     linear, (rows, columns, quadratic), offset = bqm.to_numpy_vectors(variables)[:3]
@@ -167,8 +200,10 @@ def _betas(kind: str, ends: Any, custom: Any, sweeps: int | None, per_beta: int)
             raise ValueError(f"num_sweeps={sweeps}, but beta_schedule makes {len(betas) * per_beta}; omit it")
         if ends is not None and list(ends) != [*betas[:1], *betas[-1:]]:
             raise ValueError(f"beta_range={ends!r} is not the ends of beta_schedule; omit it")
+        require_memory(32 * len(betas) * per_beta, f"num_sweeps_per_beta={per_beta}", "use fewer")
         return np.repeat(betas, per_beta)
     sweeps = whole_number("num_sweeps", DEFAULT_STEPS if sweeps is None else sweeps, least=0)
+    require_memory(32 * sweeps, f"the schedule of num_sweeps={sweeps}", "use fewer")
     if sweeps % per_beta:
         raise ValueError(f"num_sweeps={sweeps} must be a multiple of num_sweeps_per_beta={per_beta}")
     pair = finite_array("beta_range", ends)

@@ -5,6 +5,7 @@ from typing import Any, Literal
 import numpy as np
 
 from fastmh.inputs import numeric_array, positive_number, whole_number
+from fastmh.memory import require_memory
 
 Mode = Literal["single", "scan", "tempering"]
 
@@ -52,7 +53,9 @@ class Tempering:
         cold, hot = positive_number("cold", cold), positive_number("hot", hot)
         if cold >= hot:
             raise ValueError(f"the temperature cold={cold} must be below hot={hot}")
-        ladder = cls(np.geomspace(cold, hot, whole_number("count", count, least=2)))
+        count = whole_number("count", count, least=2)
+        require_memory(100 * count, f"count={count} temperatures", "use fewer")
+        ladder = cls(np.geomspace(cold, hot, count))
         ladder.tuned = True
         return ladder
 

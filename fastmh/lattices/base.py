@@ -4,9 +4,12 @@ import math
 
 import numpy as np
 
+from fastmh.lattices.frozen import Frozen
+from fastmh.memory import require_memory
 
-class Lattice:
-    """Sites and the bonds between them.
+
+class Lattice(Frozen):
+    """Sites and the bonds between them. A lattice cannot be changed once it is made.
 
     Attributes
     ----------
@@ -22,7 +25,13 @@ class Lattice:
         Whether it is a chain, square, cubic or hypercubic lattice.
     """
 
+    _noun, _arrays = "lattice", ("bonds", "positions", "vectors", "basis")
     shape: tuple[int, ...]
+
+    def require_room(self, bytes_per_site: float = 1 / 8, what: str = "one state") -> None:
+        # The smallest state has a bit for each site.
+        size = bytes_per_site * min(self.size, 10**300)
+        require_memory(size, f"{what} of a lattice of shape {self.shape}", "use a smaller lattice")
 
     @property
     def size(self) -> int:
@@ -33,8 +42,13 @@ class Lattice:
         raise NotImplementedError
 
     @property
+    def narrow_bonds(self) -> np.ndarray:
+        # The bonds in whichever integer type they are held in, which may be too narrow for arithmetic.
+        return self.bonds
+
+    @property
     def n_bonds(self) -> int:
-        return len(self.bonds)
+        return len(self.narrow_bonds)
 
     @property
     def periodic(self) -> bool:
@@ -43,8 +57,3 @@ class Lattice:
     @property
     def is_hypercubic(self) -> bool:
         return False
-
-
-def read_only(array: np.ndarray) -> np.ndarray:
-    array.flags.writeable = False
-    return array

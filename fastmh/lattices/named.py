@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from fastmh.inputs import any_array
 from fastmh.lattices.regular import Regular
 
+MOST_AXES = 64  # of a NumPy array
 _TRIANGLE = np.array([[1.0, 0.0], [0.5, math.sqrt(3) / 2]])
 
 
@@ -25,9 +27,10 @@ def hypercubic(shape: Any, periodic: Any = True) -> Regular:
     >>> hypercubic((4, 4, 4, 8)).n_bonds
     2048
     """
-    if np.size(shape) == 0:
-        raise ValueError(f"shape={shape!r} must have at least one axis")
-    return Regular("hypercubic", shape, periodic, np.eye(np.size(shape)))
+    dim = any_array("shape", shape).size
+    if not 0 < dim <= MOST_AXES:
+        raise ValueError(f"shape={shape!r:.80} must have at least one axis, and at most {MOST_AXES}")
+    return Regular("hypercubic", shape, periodic, np.eye(dim))
 
 
 def chain(n: Any, periodic: Any = True) -> Regular:

@@ -7,8 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmh.inputs import whole_number
-from fastmh.lattices.base import Lattice, read_only
+from fastmh.inputs import finite_array, whole_number
+from fastmh.lattices.base import Lattice
+from fastmh.lattices.frozen import read_only
+from fastmh.lattices.shells import Distances
+from fastmh.memory import require_memory
+
+# What one link costs while shells are searched for.
+LINK_BYTES = 400
 
 
 class Link(NamedTuple):
@@ -34,15 +40,20 @@ class Regular(Lattice):
 
     def __init__(self, name: str, sides: Any, periodic: Any, vectors: Any, basis: Any = None) -> None:
         self.name = name
-        self.vectors = np.array(vectors, dtype=float)
-        dim = len(self.vectors)
-        self.basis = np.zeros((1, dim)) if basis is None else np.array(basis, dtype=float)
+        self.vectors = finite_array("vectors", vectors)
+        dim = len(np.atleast_1d(self.vectors))
+        if self.vectors.shape != (dim, dim) or not dim or np.linalg.det(self.vectors) == 0:
+            raise ValueError(f"vectors={vectors!r:.80} must be a square matrix with independent rows")
+        self.basis = np.zeros((1, dim)) if basis is None else finite_array("basis", basis)
+        if self.basis.shape[1:] != (dim,) or not self.basis.size:
+            raise ValueError(f"basis has shape {self.basis.shape}; give {dim} coordinates for each site")
         self.cells = tuple(whole_number("L", side) for side in _per_axis("L", sides, dim))
         wraps = _per_axis("periodic", periodic, dim)
-        if any(wrap not in (True, False) for wrap in wraps):
+        if any(np.iterable(wrap) or wrap not in (True, False) for wrap in wraps):
             raise ValueError(f"periodic={periodic!r} must be True or False, or one of them per axis")
         self.wraps = tuple(map(bool, wraps))
         self.shape = self.cells if len(self.basis) == 1 else (*self.cells, len(self.basis))
+        self.require_room()
 
     def __repr__(self) -> str:
         periodic = "" if self.periodic else f", periodic={self.wraps if any(self.wraps) else False}"
@@ -56,9 +67,12 @@ class Regular(Lattice):
     def is_hypercubic(self) -> bool:
         return len(self.basis) == 1 and np.array_equal(self.vectors, np.eye(len(self.cells)))
 
-    @property
+    @cached_property
     def n_bonds(self) -> int:
-        return sum(math.prod(map(len, self._sources(link))) for link in self.links())
+        return self._count(self.links())
+
+    def _count(self, links: list[Link]) -> int:
+        return sum(math.prod(map(len, self._sources(link))) for link in links)
 
     @cached_property
     def bonds(self) -> np.ndarray:
@@ -68,6 +82,7 @@ class Regular(Lattice):
     def positions(self) -> np.ndarray:
         """The coordinates of each site, shape (size, dim)."""
         dim = len(self.cells)
+        self.require_room(24 * dim, "the positions")
         corners = np.indices(self.cells).reshape(dim, -1).T @ self.vectors
         return read_only((corners[:, None] + self.basis).reshape(-1, dim))
 
@@ -75,7 +90,8 @@ class Regular(Lattice):
         """The bonds to k-th neighbours, grouped by direction and then in the order of their first site.
 
         Distances are those of the infinite lattice. Where a short periodic side makes two neighbours the
-        same site, both bonds are kept; a bond from a site to itself is dropped.
+        same site, both bonds are kept; a bond from a site to itself is dropped. Distances that differ only by
+        the rounding of `vectors` and `basis`, to three decimals or more, are one shell.
 
         Examples
         --------
@@ -83,8 +99,9 @@ class Regular(Lattice):
         >>> chain(4, periodic=False).shell(2).tolist()
         [[0, 2], [1, 3]]
         """
-        groups = [np.empty((0, 2), dtype=np.int64)]
-        for link in self.links(k):
+        groups, links = [np.empty((0, 2), dtype=np.int64)], self.links(k)
+        self.require_room(48 * self._count(links) / self.size, "the bonds")
+        for link in links:
             first = second = np.zeros((), dtype=np.int64)
             for side, span, step in zip(self.cells, self._sources(link), link.offset, strict=True):
                 along = np.arange(span.start, span.stop)
@@ -102,16 +119,16 @@ class Regular(Lattice):
             return [Link(0, 0, tuple(int(axis == up) for axis in range(dim))) for up in range(dim)]
         cell_height = 1 / np.linalg.norm(np.linalg.inv(self.vectors), axis=0).max()
         cell_spread = np.linalg.norm(self.basis[:, None] - self.basis, axis=-1).max()
-        reach = 1
+        distances, reach = Distances(self.vectors, self.basis), 1
         while True:
+            count = max(k, len(self.basis) ** 2 * (2 * reach + 1) ** dim // 2)
+            require_memory(LINK_BYTES * count, f"the search for shell k={k}", "ask for a nearer one")
             links = self._links_within(reach)
-            first, second, offset = map(np.array, zip(*links, strict=True))
-            steps = offset @ self.vectors + self.basis[second] - self.basis[first]
-            lengths = np.linalg.norm(steps, axis=1).round(9)
             # No link beyond the cells searched is shorter than this.
-            shells = np.unique(lengths[lengths < (reach + 1) * cell_height - cell_spread - 1e-6])
-            if len(shells) >= k:
-                return list(itertools.compress(links, lengths == shells[k - 1]))
+            within = (reach + 1) * cell_height - cell_spread
+            chosen = distances.shell(k, list(map(np.array, zip(*links, strict=True))), within)
+            if chosen is not None:
+                return [links[index] for index in chosen]
             reach += 1 + reach // 2
 
     def _links_within(self, reach: int) -> list[Link]:
@@ -135,7 +152,7 @@ class Regular(Lattice):
 
 
 def _per_axis(name: str, value: Any, dim: int) -> list[Any]:
-    values = list(value) if np.ndim(value) else [value] * dim
+    values = list(value) if np.iterable(value) and not isinstance(value, str) else [value] * dim
     if len(values) != dim:
         raise ValueError(f"{name}={value!r} must be one value, or one for each of the {dim} axes")
     return values

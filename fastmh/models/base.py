@@ -2,14 +2,17 @@
 
 from typing import Any
 
+from fastmh.lattices.frozen import Frozen
 
-class Model:
-    """A target that fastmh has kernels for.
+
+class Model(Frozen):
+    """A target that fastmh has kernels for. It cannot be changed once its `__init__` has returned.
 
     A store tells models apart by their attributes, so keep what is merely cached under a name that starts
     with an underscore, or in a `functools.cached_property`.
     """
 
+    _noun = "model"
     size: int
 
     def energy(self, state: Any) -> float:

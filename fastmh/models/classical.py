@@ -6,7 +6,9 @@ import numpy as np
 
 from fastmh.inputs import whole_number
 from fastmh.lattices import Lattice
-from fastmh.models.spins import BuiltIn, Coupled, checked_lattice, one_or_each
+from fastmh.memory import require_memory
+from fastmh.models.per_site import per_bond, per_site
+from fastmh.models.spins import BuiltIn, Coupled, checked_lattice
 
 
 def _potts_bond(a: Any, b: Any, J: Any) -> Any:
@@ -33,6 +35,7 @@ class Potts(Coupled):
 
     def __init__(self, lattice: Lattice, q: int, J: Any = 1.0) -> None:
         self.q = whole_number("q", q, least=2)
+        require_memory(32 * self.q, f"the values of q={self.q}", "use a smaller q")
         super().__init__(lattice, np.arange(self.q), _potts_bond, None, J, 0.0)
 
 
@@ -127,17 +130,16 @@ class Phi4(BuiltIn):
 
     def __init__(self, lattice: Lattice, mass2: Any, coupling: Any, J: Any = 1.0, h: Any = 0.0) -> None:
         checked_lattice(lattice)
-        self.mass2 = one_or_each("mass2", mass2, "site", lattice.shape)
-        self.coupling = one_or_each("coupling", coupling, "site", lattice.shape)
-        self.J = one_or_each("J", J, "bond", (lattice.n_bonds,))
-        self.h = one_or_each("h", h, "site", lattice.shape)
+        self.mass2 = per_site("mass2", mass2, lattice)
+        self.coupling = per_site("coupling", coupling, lattice)
+        self.J = per_bond("J", J, lattice)
+        self.h = per_site("h", h, lattice)
         if np.any((self.coupling < 0) | ((self.coupling == 0) & (self.mass2 <= 0))):
             raise ValueError(
                 f"mass2={mass2!r:.40} with coupling={coupling!r:.40} cannot be normalised; "
                 "make coupling positive, or 0 with a positive mass2"
             )
         super().__init__(lattice, "real", _phi4_bond, _phi4_site)
-        self.bond_data = self.J
         # The same row serves every site when nothing varies.
         rows = np.stack(np.broadcast_arrays(self.mass2, self.coupling, self.h), axis=-1)
-        self.site_data = np.broadcast_to(rows, (self.size, 3))
+        vars(self).update(bond_data=self.J, site_data=np.broadcast_to(rows, (self.size, 3)))

@@ -6,20 +6,43 @@ from typing import Any
 import numpy as np
 
 from fastmh.inputs import numeric_array
+from fastmh.labels import axis_labels, by_label, label_order, says_nothing
+from fastmh.lattices.frozen import read_only
+from fastmh.memory import require_memory
 from fastmh.models.base import Model
+from fastmh.models.couplings import square_table
 
 # Loose enough for rows that were normalised in single precision.
 ROW_TOLERANCE = 1e-6
 ROUNDING = 1e-12
 
 
+def state_labels(values: Any) -> list[Any] | None:
+    """The labels of a table's rows, in the order of the states. Labels 0 to n - 1 are the states' numbers."""
+    found = next(iter(axis_labels(values)), None)
+    return (
+        None if found is None else list(range(len(found))) if set(found) == set(range(len(found))) else found
+    )
+
+
+def _in_state_order(name: str, matrix: Any, labels: list[Any] | None = None) -> Any:
+    """A labelled matrix as a plain one, in the order of `labels`, or else of its own rows."""
+    matrix, names = square_table(name, matrix)
+    if names is None:
+        return matrix
+    order = label_order(name, names, range(len(names)) if says_nothing(labels) else labels)
+    return numeric_array(name, matrix)[order][:, order]
+
+
 def stochastic_matrix(name: str, matrix: Any) -> Any:
     """A dense or sparse matrix of probabilities as a fresh CSR array, with no stored zeros."""
     from scipy import sparse
 
+    matrix = _in_state_order(name, matrix)
     matrix = matrix if sparse.issparse(matrix) else numeric_array(name, matrix)
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or matrix.shape[0] == 0:
         raise ValueError(f"{name} has shape {matrix.shape}; it must be a square matrix")
+    require_memory(32 * matrix.shape[0], f"the {matrix.shape[0]} rows of {name}", "use fewer states")
     matrix = sparse.csr_array(matrix, dtype=float, copy=True)
     matrix.sum_duplicates()
     # A diagonal that is set to 1 minus the rest of its row may round to just below 0.
@@ -35,7 +58,7 @@ def stochastic_matrix(name: str, matrix: Any) -> Any:
 
 
 def _one_per_state(name: str, values: Any) -> np.ndarray:
-    array = numeric_array(name, values).astype(float, copy=False)
+    array = numeric_array(name, by_label(name, values, state_labels(values))).astype(float, copy=False)
     if array.ndim != 1 or array.size == 0:
         raise ValueError(f"{name} has shape {array.shape}; give one number for each state")
     return array
@@ -63,6 +86,8 @@ class Finite(Model):
     1.5
     """
 
+    _arrays = ("energies", "proposal", "log_ratios")
+
     def __init__(self, energies: Any, proposal: Any = None) -> None:
         self.energies = _one_per_state("energies", energies)
         self.size = len(self.energies)
@@ -70,7 +95,7 @@ class Finite(Model):
             raise ValueError(f"energies[{state}] is {self.energies[state]}; np.inf marks a forbidden state")
         if np.isinf(self.energies).all():
             raise ValueError("every state is forbidden: its energy is inf, or its weight 0")
-        self.proposal = None if proposal is None else self._checked(proposal)
+        self.proposal = None if proposal is None else self._checked(proposal, state_labels(energies))
 
     @classmethod
     def from_weights(cls, weights: Any, proposal: Any = None) -> "Finite":
@@ -81,14 +106,16 @@ class Finite(Model):
         >>> Finite.from_weights([1, 0, 4]).energy(1)
         inf
         """
+        if proposal is not None:
+            proposal = _in_state_order("proposal", proposal, state_labels(weights))
         weights = _one_per_state("weights", weights)
         for state in np.flatnonzero(~((weights >= 0) & (weights < np.inf))):
             raise ValueError(f"weights[{state}] is {weights[state]}; weights must be finite and not negative")
         with np.errstate(divide="ignore"):
             return cls(0.0 - np.log(weights), proposal)
 
-    def _checked(self, proposal: Any) -> Any:
-        matrix = stochastic_matrix("proposal", proposal)
+    def _checked(self, proposal: Any, labels: list[Any] | None) -> Any:
+        matrix = stochastic_matrix("proposal", _in_state_order("proposal", proposal, labels))
         if matrix.shape[0] != self.size:
             raise ValueError(f"proposal has shape {matrix.shape}, but there are {self.size} states")
         possible = matrix.astype(bool)
@@ -97,7 +124,7 @@ class Finite(Model):
                 f"proposal allows the move {x} -> {y} but not its reverse; "
                 "Q(x, y) must be positive exactly when Q(y, x) is"
             )
-        return matrix
+        return read_only(matrix)
 
     def index(self, state: Any, name: str = "state") -> int:
         """The state as an integer, or a refusal."""
@@ -113,7 +140,7 @@ class Finite(Model):
     def log_ratios(self) -> np.ndarray:
         """log Q(y, x) - log Q(x, y), for each stored entry of `proposal`."""
         assert self.proposal is not None
-        return np.log(self.proposal.T.tocsr().data) - np.log(self.proposal.data)
+        return read_only(np.log(self.proposal.T.tocsr().data) - np.log(self.proposal.data))
 
     @functools.cached_property
     def separated_pair(self) -> tuple[int, int] | None:

@@ -1,12 +1,14 @@
 """The Ising model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from fastmh.lattices import Lattice, graph
-from fastmh.models.couplings import bonds_of, by_site, read_terms
+from fastmh.labels import by_label
+from fastmh.lattices import Lattice
+from fastmh.lattices.frozen import read_only
+from fastmh.models.couplings import read_with_fields
 from fastmh.models.spins import Coupled
 
 
@@ -25,15 +27,27 @@ def _offset_site(s: Any, terms: Any) -> Any:
 class Binary(Coupled):
     """E = offset - sum of J s_i s_j over bonds - sum of h s_i over sites, where a spin has two values."""
 
+    offset: float
+    # The quickest kernels read `J`, `h` and `offset`, and the others the terms.
+    _settled = (*Coupled._settled, "offset", "bond", "site", "bond_data", "site_data")
+
     def __init__(self, lattice: Lattice, values: list[int], J: Any, h: Any) -> None:
         super().__init__(lattice, values, _bond, _site, J, h)
         self.labels: Sequence[Any] = range(self.size)
-        self.offset = 0.0
+        vars(self)["offset"] = 0.0
 
-    def _set_offset(self, offset: float) -> None:
+    def _finish(self, labels: Sequence[Any], offset: float) -> None:
+        """The last step in making a model from couplings, before anyone else has seen it."""
+        vars(self)["labels"] = labels
         if offset:
-            self.offset, self.site, self.site_data = offset, _offset_site, np.zeros((self.size, 2))
-            self.site_data[:, 0], self.site_data[0, 1] = self.h, offset
+            site_data = np.zeros((self.size, 2))
+            site_data[:, 0], site_data[0, 1] = self.h, offset
+            vars(self).update(offset=offset, site=_offset_site, site_data=read_only(site_data))
+
+    def in_order(self, state: Any, name: str = "state") -> Any:
+        if isinstance(self.labels, range):
+            return super().in_order(state, name)
+        return by_label(name, state, self.labels)
 
 
 class Ising(Binary):
@@ -63,13 +77,13 @@ class Ising(Binary):
 
         Parameters
         ----------
-        J : matrix, dict or networkx graph
+        J : matrix, DataFrame, dict, Series or networkx graph
             A dense or sparse matrix, ``{(i, j): J}``, or a graph whose edges have a ``weight`` (default 1).
             Give every bond once, or every bond both ways round with the same value: either way it counts
             once. A diagonal term adds the constant -J[i, i] to the energy. Labels that are all non-negative
             integers are site indices. Otherwise the model's ``labels`` lists them, in the order of the sites.
-        h : float, array or dict
-            One field, one for each site, or ``{label: h}``.
+        h : float, array, dict or Series
+            One field, one for each site, or fields by label.
 
         Examples
         --------
@@ -77,13 +91,7 @@ class Ising(Binary):
         >>> model.labels, model.energy([1, 1, -1])
         (['a', 'b', 'c'], -3.5)
         """
-        if isinstance(h, Mapping):
-            terms = read_terms("J", J, other_labels=h)
-            h = by_site("h", h, terms.labels)
-        else:
-            terms = read_terms("J", J, least_size=np.size(h) if np.ndim(h) else 0)
-        bonds, couplings = bonds_of(terms.once_each("J"))
-        model = cls(graph(bonds, len(terms.labels)), couplings, h)
-        model.labels = terms.labels
-        model._set_offset(-float(terms.diagonal.sum()))
+        terms, h = read_with_fields(J, h)
+        model = cls(*terms.once_each("J"), h)
+        model._finish(terms.labels, -float(terms.diagonal.sum()))
         return model

@@ -8,14 +8,19 @@ from typing import Any
 import numpy as np
 
 from fastmh.compiler.user import args_for
-from fastmh.inputs import finite_array, positive_number, whole_number
+from fastmh.inputs import any_array, finite_array, positive_number, whole_number
+from fastmh.labels import label_order
+from fastmh.memory import require_memory
 from fastmh.models.base import Model
+from fastmh.models.couplings import square_table
 
 # By dimension: the volume of a ball of radius 1, and the greatest density of balls of diameter 1.
 BALL = {2: math.pi, 3: 4 * math.pi / 3}
 CLOSE_PACKING = {2: 2 / math.sqrt(3), 3: math.sqrt(2)}
 # Tables have an entry, and tails an integral, for each pair of types.
 MOST_TYPES, MOST_TYPES_WITH_TAIL = 2048, 64
+# The cosine below which two edges of a cell are at right angles. Single precision gives 4e-8.
+SQUARE_ENOUGH = 1e-6
 
 
 def wrapped(positions: np.ndarray, box: np.ndarray) -> np.ndarray:
@@ -34,10 +39,27 @@ def pairs_within(positions: np.ndarray, box: np.ndarray, reach: float) -> tuple[
     return i, j, np.linalg.norm(apart - box * np.rint(apart / box), axis=1)
 
 
-def _edges(box: Any, dim: int) -> np.ndarray:
+def _sides_of_cell(cell: np.ndarray, dim: int) -> np.ndarray:
+    """The lengths of a cell whose rows are its edges. ASE gives a third one even in two dimensions."""
+    rows = cell[:dim]
+    lengths = np.linalg.norm(rows, axis=1)
+    if np.any(np.abs(np.triu(rows @ rows.T, 1)) > SQUARE_ENOUGH * np.outer(lengths, lengths)):
+        raise ValueError(f"box is a skewed cell, {rows.tolist()}; its edges must be at right angles")
+    if np.any(np.abs(rows - np.eye(*rows.shape) * lengths[:, None]) > SQUARE_ENOUGH * lengths[:, None]):
+        raise ValueError(
+            f"box is a rotated cell, {rows.tolist()}; turn it, with any positions, so that its edges point "
+            "along x, y and z"
+        )
+    return np.diagonal(rows)
+
+
+def box_edges(box: Any, dim: int) -> np.ndarray:
+    """A length for each axis, from one length, one for each, or an orthogonal cell."""
     edges = finite_array("box", box)
+    if edges.shape in ((dim, dim), (3, 3)):
+        edges = _sides_of_cell(edges, dim)
     if edges.shape not in ((), (dim,)) or np.any(edges <= 0):
-        raise ValueError(f"box={box!r} must be one positive length, or {dim} of them for dim={dim}")
+        raise ValueError(f"box={box!r} must be one positive length, {dim} of them for dim={dim}, or a cell")
     return np.full(dim, edges)
 
 
@@ -51,16 +73,18 @@ def _types(types: Any, n: int) -> np.ndarray:
 
 
 def _cutoff(cutoff: Any, types: np.ndarray | None) -> Any:
-    if np.ndim(cutoff) == 0:
+    if any_array("cutoff", cutoff).ndim == 0:
         return positive_number("cutoff", cutoff)
     if types is None:
         raise ValueError(f"cutoff={cutoff!r:.80} must be one number, unless you give types")
+    cutoff, names = square_table("cutoff", cutoff)
     matrix, needed = finite_array("cutoff", cutoff), types.max() + 1
     if matrix.ndim != 2 or len(matrix) != len(matrix.T) or len(matrix) < needed:
         raise ValueError(f"cutoff has shape {matrix.shape}; these types need a {needed} by {needed} matrix")
     if np.any(matrix <= 0) or not np.allclose(matrix, matrix.T, rtol=1e-12, atol=0):
         raise ValueError(f"cutoff={cutoff!r:.80} must be positive and symmetric")
-    return np.maximum(matrix, matrix.T)
+    order = label_order("cutoff", names, range(len(matrix)))
+    return np.maximum(matrix, matrix.T)[order][:, order]
 
 
 class Particles(Model):
@@ -77,7 +101,7 @@ class Particles(Model):
     cutoff : float or matrix
         At most half the box. A matrix gives the cutoff for each pair of types.
     density, box : float, or a length per axis
-        Give one of them. `density` makes a square or a cube.
+        Give one of them. `density` makes a square or a cube. `box` may be an orthogonal cell, as in ASE.
     dim : {2, 3}
     shift : bool
         Subtract ``pair(cutoff)``, so that the energy is continuous.
@@ -94,6 +118,8 @@ class Particles(Model):
     >>> soft.energy([[0.5, 0.0], [5.5, 0.0]])
     1.0
     """
+
+    _arrays = ("box", "types", "cutoff")
 
     def __init__(
         self,
@@ -112,13 +138,14 @@ class Particles(Model):
         self.size, self.dim = whole_number("n", n), whole_number("dim", dim)
         if self.dim not in BALL:
             raise ValueError(f"dim={dim!r} must be 2 or 3")
+        require_memory(8 * self.dim * self.size, f"the positions of n={self.size} particles", "use fewer")
         if not callable(pair):
             raise ValueError(f"pair={pair!r:.80} must be a function of the distance")
         if (density is None) == (box is None):
             raise ValueError(f"give either density or box, not density={density!r} and box={box!r}")
         if box is None:
             box = (self.size / positive_number("density", density)) ** (1 / self.dim)
-        self.pair, self.box, self.shift, self.tail = pair, _edges(box, self.dim), bool(shift), bool(tail)
+        self.pair, self.box, self.shift, self.tail = pair, box_edges(box, self.dim), bool(shift), bool(tail)
         self.types = None if types is None else _types(types, self.size)
         self.cutoff = _cutoff(cutoff, self.types)
         self.pressure = None if pressure is None else positive_number("pressure", pressure)
@@ -238,7 +265,7 @@ class Particles(Model):
 
     def energy(self, state: Any, box: Any = None, args: tuple[Any, ...] = ()) -> float:
         """The total energy, tail included. At constant pressure, give the `box` that goes with the state."""
-        box = self.box if box is None else _edges(box, self.dim)
+        box = self.box if box is None else box_edges(box, self.dim)
         self._require_room(box)
         cutoffs, kinds = self.cutoffs, self.kinds
         i, j, r = pairs_within(self.positions(state), box, cutoffs.max())

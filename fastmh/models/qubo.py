@@ -2,9 +2,10 @@
 
 from typing import Any
 
+import numpy as np
+
 from fastmh.inputs import finite_array
-from fastmh.lattices import graph
-from fastmh.models.couplings import bonds_of, read_terms
+from fastmh.models.couplings import read_terms
 from fastmh.models.ising import Binary
 
 
@@ -13,7 +14,7 @@ class QUBO(Binary):
 
     Parameters
     ----------
-    Q : matrix or dict
+    Q : matrix, DataFrame, dict or Series
         A dense or sparse matrix, or ``{(i, j): Q}``. Every entry counts, so Q[i, j] and Q[j, i] add up, and
         the diagonal holds the linear terms. Labels that are all non-negative integers are site indices.
         Otherwise the model's ``labels`` lists them, in the order of the sites.
@@ -31,7 +32,6 @@ class QUBO(Binary):
         terms, constant = read_terms("Q", Q), finite_array("offset", offset)
         if constant.ndim:
             raise ValueError(f"offset has shape {constant.shape}; give a single number")
-        bonds, weights = bonds_of(terms.upper + terms.lower)
-        super().__init__(graph(bonds, len(terms.labels)), [0, 1], -weights, -terms.diagonal)
-        self.labels = terms.labels
-        self._set_offset(float(constant))
+        lattice, weights = terms.summed()
+        super().__init__(lattice, [0, 1], np.negative(weights, out=weights), -terms.diagonal)
+        self._finish(terms.labels, float(constant))

@@ -1,14 +1,15 @@
 """The general spin model, of which the built-in ones are instances."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from fastmh.compiler.user import args_for
-from fastmh.inputs import finite_array, numeric_array
+from fastmh.inputs import finite_array, numeric_array, pieces
 from fastmh.lattices import Lattice
 from fastmh.models.base import Model
+from fastmh.models.per_site import entries, in_bond_order, in_site_order, per_bond, per_site
 
 CONTINUOUS = ("real", "angle", "sphere")
 
@@ -38,6 +39,8 @@ class Spins(Model):
     -0.5
     """
 
+    _arrays: ClassVar[tuple[str, ...]] = ("values", "bond_data", "site_data")
+
     def __init__(
         self,
         lattice: Lattice,
@@ -58,8 +61,10 @@ class Spins(Model):
             raise ValueError(f"site={site!r:.80} must be a function of one spin")
         self.bond = bond
         self.site = site
-        self.bond_data = _entries("bond_data", bond_data, "bond", (lattice.n_bonds,))
-        self.site_data = _entries("site_data", site_data, "site", lattice.shape)
+        bond_data = in_bond_order("bond_data", bond_data, lattice, either_way=False)
+        site_data = in_site_order("site_data", site_data, lattice)
+        self.bond_data = entries("bond_data", bond_data, "bond", (lattice.n_bonds,))
+        self.site_data = entries("site_data", site_data, "site", lattice.shape)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.lattice!r})"
@@ -86,16 +91,21 @@ class Spins(Model):
 
     def energy(self, state: Any, *args: Any) -> float:
         """The total energy of one state, in plain NumPy. `args` are those that `sample` would be given."""
-        spins = self.flat(state)
-        first, second = self.lattice.bonds.T
-        total = self._total(self.bond, [spins[first], spins[second]], self.bond_data, args)
+        spins, bonds, total = self.flat(state), self.lattice.narrow_bonds, 0.0
+        for piece in pieces(len(bonds)):
+            data = self.bond_data[piece] if np.ndim(self.bond_data) else self.bond_data
+            total += self._total(self.bond, [spins[end] for end in bonds[piece].T], data, args)
         if self.site is not None:
             total += self._total(self.site, [spins], self.site_data, args)
         return total
 
+    def in_order(self, state: Any, name: str = "state") -> Any:
+        # A state from pandas or xarray, with its sites put in the model's order by their labels.
+        return in_site_order(name, state, self.lattice)
+
     def flat(self, state: Any, name: str = "state") -> np.ndarray:
         """A state with one row per site, in a type whose sums cannot overflow."""
-        array = numeric_array(name, state)
+        array = numeric_array(name, self.in_order(state, name))
         rows = (self.size, *self.state_shape[len(self.lattice.shape) :])
         if array.shape not in (self.state_shape, rows):
             raise ValueError(f"{name} has shape {array.shape}, but {self!r} needs {self.state_shape}")
@@ -108,12 +118,26 @@ class Spins(Model):
         args = args_for(term, len(spins) + (data is not None), args)
         if data is None:
             return float(sum(term(*row, *args) for row in zip(*spins, strict=True)))
-        entries = data if np.ndim(data) else [data] * len(spins[0])
-        return float(sum(term(*row, *args, entry) for *row, entry in zip(*spins, entries, strict=True)))
+        each = data if np.ndim(data) else [data] * len(spins[0])
+        return float(sum(term(*row, *args, entry) for *row, entry in zip(*spins, each, strict=True)))
 
 
 class BuiltIn(Spins):
     """A model whose terms take whole arrays of spins, with a vector's components along the first axis."""
+
+    _arrays = (*Spins._arrays, "J", "h", "mass2", "coupling")
+    # Other attributes were derived from these, so not even a subclass may change them afterwards.
+    _settled: ClassVar[tuple[str, ...]] = ("lattice", "values", "J", "h", "q", "mass2", "coupling")
+
+    def _require_free(self, name: str, value: Any) -> None:
+        super()._require_free(name, value)
+        held = vars(self)
+        settled = name in self._settled and name in held and "site_data" in held
+        if settled and not np.array_equal(np.ravel(value), np.ravel(held[name])):
+            raise AttributeError(
+                f"{type(self).__name__}.{name} cannot be changed after super().__init__, which has used it; "
+                "pass the value to that call, or keep yours under another name"
+            )
 
     def _total(
         self, term: Callable[..., Any], spins: list[np.ndarray], data: Any, args: tuple[Any, ...]
@@ -134,44 +158,16 @@ class Coupled(BuiltIn):
         h: Any,
     ) -> None:
         checked_lattice(lattice)
-        self.J = one_or_each("J", J, "bond", (lattice.n_bonds,))
-        self.h = one_or_each("h", h, "site", lattice.shape)
+        self.J = per_bond("J", J, lattice)
+        self.h = per_site("h", h, lattice)
         super().__init__(lattice, values, bond, site if np.any(self.h) else None)
-        self.bond_data = self.J
-        self.site_data = None if self.site is None else self.h
+        vars(self).update(bond_data=self.J, site_data=None if self.site is None else self.h)
 
 
 def checked_lattice(lattice: Any) -> Lattice:
     if not isinstance(lattice, Lattice):
         raise ValueError(f"lattice={lattice!r:.80} must come from fastmh.lattices, such as square(16)")
     return lattice
-
-
-def one_or_each(name: str, value: Any, unit: str, shape: tuple[int, ...]) -> Any:
-    """A float, or a flat array with a value for each bond or site."""
-    array = finite_array(name, value)
-    if array.ndim == 0:
-        return float(array)
-    count = int(np.prod(shape))
-    if array.shape not in (shape, (count,)):
-        raise ValueError(f"{name} has shape {array.shape}; give a number, or one for each of {count} {unit}s")
-    return array.reshape(count)
-
-
-def _entries(name: str, data: Any, unit: str, shape: tuple[int, ...]) -> Any:
-    """Data with one row for each bond or site, or a single number for all."""
-    if data is None:
-        return None
-    array = numeric_array(name, data)
-    array = array.astype(np.int64) if array.dtype.kind != "f" else array
-    if array.ndim == 0:
-        return array.item()
-    count = int(np.prod(shape))
-    if array.shape[: len(shape)] == shape:
-        return array.reshape(count, *array.shape[len(shape) :])
-    if len(array) != count:
-        raise ValueError(f"{name} has shape {array.shape}; give one entry for each of {count} {unit}s")
-    return array
 
 
 def _checked_values(values: Any) -> Any:

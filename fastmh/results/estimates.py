@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from fastmh.errors import ConvergenceWarning
+from fastmh.inputs import any_array, require_unmasked
+from fastmh.labels import dims_first
 from fastmh.results.autocorrelation import error_and_ess, variance_of_mean
 from fastmh.results.blocks import blocking, reduce_series
 from fastmh.results.notation import with_error
@@ -166,6 +168,7 @@ def propagate(
             for mean, deviations in arguments
         ]
         outputs = function(*moved) if vectorized else list(map(function, *moved))
+        require_unmasked("what f returns", outputs)
         changes = (np.asarray(outputs, dtype=float) - value).reshape(chains * count, -1).T / step
         return value, (changes - changes.mean(axis=1, keepdims=True)).reshape(-1, chains, count)
 
@@ -190,7 +193,7 @@ def warn_if_unknown(result: Estimate, what: str) -> Estimate:
 
 
 def _real(values: Any, name: str) -> Any:
-    array = values if isinstance(values, StoredArray) else np.asarray(values)
+    array = values if isinstance(values, StoredArray) else any_array(name, values)
     if array.dtype.kind not in "biuf":
         raise ValueError(
             f"{name} must give real numbers, not values of type {array.dtype}. "
@@ -209,7 +212,8 @@ def estimate(array: Any) -> Estimate:
     Parameters
     ----------
     array : array_like
-        ``(chain, draw, ...)``. A one-dimensional array is one chain.
+        ``(chain, draw, ...)``. A one-dimensional array is one chain. xarray's ``chain`` and ``draw`` are
+        found by name.
 
     Returns
     -------
@@ -221,9 +225,9 @@ def estimate(array: Any) -> Estimate:
     >>> bool(9 < estimate(draws).tau < 11)
     True
     """
-    series = as_series(array)
+    series, dims = as_series(dims_first(array, "chain", "draw")), getattr(array, "dims", ())
     if series.ndim == 0:
         raise ValueError(f"array must have the shape (chain, draw, ...), not be the single number {array!r}")
-    series = series[None] if series.ndim == 1 else series
+    series = series[None] if series.ndim == 1 or ("draw" in dims and "chain" not in dims) else series
     found = mean_of(series, Resampling((0,), series.shape[0]))
     return warn_if_unknown(found, f"{series.shape[0]} chains of {series.shape[1]} draws")

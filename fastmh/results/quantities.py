@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fastmh.labels import by_label, dims_first
 from fastmh.results.estimates import as_series
 from fastmh.results.record import Record
 from fastmh.results.series import Mapped, Series, narrow, rough_mean
@@ -103,6 +104,9 @@ def _powers(series: Series, origin: Any) -> list[Series]:
 
 
 def _split_array(record: Record, values: Any) -> list[Series]:
+    values = dims_first(values, "temperature", "chain", "draw")
+    if "temperature" in getattr(values, "dims", ()):
+        values = by_label("the array", values, record.about.temperatures, strict=False)
     array, several = as_series(values), record.about.mode != "single"
     shapes = [draws.shape[1 - several : 3] for draws in record.draws.values()]
     # Fewer draws are fine: users drop the first ones, and thin.

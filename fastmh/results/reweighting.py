@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fastmh.inputs import any_array
 from fastmh.results.analysis import Analysis, combined
 from fastmh.results.autocorrelation import variance_of_mean
 from fastmh.results.estimates import (
@@ -134,7 +135,7 @@ class Reweighted:
 
 
 def _checked(temperatures: Any) -> Any:
-    values = np.asarray(temperatures)
+    values = any_array("temperatures", temperatures)
     numbers = values.dtype.kind in "iuf" and values.ndim <= 1 and values.size
     if not numbers or not (np.isfinite(values) & (values > 0)).all():
         raise ValueError(f"temperatures must be a positive number or a list of them, not {temperatures!r}")

@@ -1,16 +1,21 @@
 """What `sample` and `anneal` both do first: check the shared arguments, and share out the work."""
 
 import contextlib
-from collections.abc import Iterator
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from fastmh.acceptance import rule_named
-from fastmh.inputs import whole_number
+from fastmh.inputs import numeric_array, whole_number
 from fastmh.kernels.request import Request
 from fastmh.kernels.team import Team
-from fastmh.moves import Move
+from fastmh.labels import axis_labels, by_label, dims_first, same_labels, taken
+from fastmh.models import Model, Spins
+from fastmh.moves import Local, Move
+from fastmh.run.arguments import Taker, read_args
+from fastmh.run.bounds import as_low_and_high
 from fastmh.run.engine import Engine
 from fastmh.run.ranks import Ranks
 
@@ -20,7 +25,10 @@ def _starts(start: Any, starts: Any, chains: int | None) -> tuple[list[Any] | No
         return None if start is None else [start], chains
     if start is not None:
         raise ValueError("give start (one state for all chains) or starts (one per chain), not both")
-    states = list(starts) if np.iterable(starts) else []
+    if axis_labels(starts := dims_first(starts, "chain")):
+        # Iterating over a DataFrame would give the labels of its columns.
+        starts = [taken(starts, 0, row) for row in range(len(starts))]
+    states = list(starts) if np.iterable(starts) and not isinstance(starts, Mapping) else []
     if not states:
         raise ValueError(f"starts={starts!r} must hold one state per chain; for a single state use start")
     if chains not in (None, len(states)):
@@ -40,6 +48,53 @@ def _moves(move: Any) -> list[Any] | None:
     return moves
 
 
+def _align(request: Request) -> None:
+    """Put all that has labels in the order of the model's sites, or else of the first start's labels."""
+    target, starts, name = request.target, request.starts, request.start_name
+    if starts is None:
+        return
+    if isinstance(target, Spins):
+        request.starts = [target.in_order(start, name) for start in starts]
+    if isinstance(target, Model):
+        return
+    names, dims = axis_labels(starts[0]), getattr(starts[0], "dims", ())
+    if names:
+        request.starts = starts = [by_label(name, dims_first(start, *dims), *names) for start in starts]
+    if len(names) == 1:
+        request.args = tuple(_arg_in_order(arg, names[0]) for arg in request.args)
+    request.moves = request.moves and [_move_in_order(move, names) for move in request.moves]
+    if request.bounds is not None:
+        if any(isinstance(move, Local) for move in request.moves or ()):
+            starts = [start[0] if _has_bookkeeping(start) else start for start in starts]
+        request.bounds = as_low_and_high(request.bounds, numeric_array(name, starts), names)
+
+
+def _has_bookkeeping(start: Any) -> bool:
+    return isinstance(start, tuple) and len(start) > 0 and isinstance(start[0], np.ndarray | list)
+
+
+def _arg_in_order(arg: Any, labels: list[Any] | None) -> Any:
+    """The function gets its state as a plain array, so pandas cannot match it to an argument's labels.
+
+    Numbers as labels may be anything, such as the rows of some data, so only names are matched.
+    """
+    axes = axis_labels(arg)
+    if not axes or not labels or not all(isinstance(label, str | tuple) for label in labels):
+        return arg
+    return by_label("args", arg, *(labels if same_labels(found, labels) else None for found in axes))
+
+
+def _move_in_order(move: Any, names: list[Any]) -> Any:
+    scale = getattr(move, "_labelled_scale", None)
+    if scale is None:
+        return move
+    names = names or axis_labels(scale)[:1]
+    # A covariance matrix has the labels of a flat state on both of its axes.
+    return dataclasses.replace(
+        move, scale=by_label("scale", scale, *(names * 2 if len(names) == 1 else names))
+    )
+
+
 def make_request(
     target: Any,
     start: Any,
@@ -50,21 +105,24 @@ def make_request(
     move: Any = None,
     acceptance: Any = "metropolis",
     threads: Any = 1,
+    observables: Iterable[Taker] = (),
     **fields: Any,
 ) -> Request:
-    """`fields` are those of `Request` that need no checking."""
+    """`fields` are the rest of `Request`. `observables` may show how a list of `args` is meant."""
     states, count = _starts(start, starts, None if chains is None else whole_number("chains", chains))
-    return Request(
+    moves = _moves(move)
+    request = Request(
         target=target,
         starts=states,
         chains=count,
-        # As in SciPy, anything but a tuple is one argument.
-        args=args if type(args) is tuple else (args,),
-        moves=_moves(move),
+        args=read_args(args, target, moves or (), observables),
+        moves=moves,
         rule=rule_named(acceptance),
         team=Team(whole_number("threads", threads)),
         **fields,
     )
+    _align(request)
+    return request
 
 
 @contextlib.contextmanager

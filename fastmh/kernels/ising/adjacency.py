@@ -1,10 +1,14 @@
 """A model's couplings as lists of neighbours, in the narrowest type that holds its local fields."""
 
 import math
+from typing import Any
 
 import numpy as np
 
+from fastmh.inputs import pieces
+from fastmh.memory import require_memory
 from fastmh.models.ising import Binary
+from fastmh.simd.vector import aligned_zeros
 
 # Sites are reordered only within stretches of this length, which keeps what locality their numbering has.
 STRETCH = 2048
@@ -22,31 +26,71 @@ def _common_unit(terms: np.ndarray, reach: float) -> float | None:
     def whole(ratios: np.ndarray) -> np.ndarray:
         return np.all(np.abs(ratios - np.rint(ratios)) <= 4 * np.finfo(float).eps * ratios, axis=-1)
 
+    def fits(part: float) -> bool:
+        return all(whole(terms[piece] * (part / smallest)) for piece in pieces(len(terms)))
+
     for some in (terms[:1], terms[-4:], terms[:: len(terms) // 8 + 1]):
-        if len(parts) and whole(terms * (parts[0] / smallest)):
+        if len(parts) and fits(parts[0]):
             return float(smallest / parts[0])
         parts = parts[whole(parts[:, None] / smallest * some)]
-    return next((float(smallest / part) for part in parts[:16] if whole(terms * (part / smallest))), None)
+    return next((float(smallest / part) for part in parts[:16] if fits(part)), None)
+
+
+def _as_lists(bonds: np.ndarray, J: np.ndarray, h: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray]:
+    """The symmetric matrix, the sizes of the terms that are not 0, and the sum of |J| around each site."""
+    import scipy.sparse
+
+    size = len(h)
+    require_memory(100 * len(J) + 40 * size, f"the neighbours of {size} sites", "use a smaller model")
+    ends = bonds.T.astype(np.int32 if size < 2**31 else np.int64)
+    half = scipy.sparse.csr_array((J, tuple(ends)), shape=(size, size))
+    matrix, terms = half + half.T, np.abs(np.concatenate([half.data, h]))
+    return matrix, terms[terms > 0], abs(matrix).sum(1)
+
+
+def _as_rows(
+    bonds: np.ndarray, J: np.ndarray, h: np.ndarray, width: int
+) -> tuple[Any, np.ndarray, np.ndarray]:
+    """The same with a dense matrix, padded to `width`. It is built in place, since it may fill the memory."""
+    size = len(h)
+    require_memory(12 * size * width, f"the couplings of {size} sites", "use a smaller model")
+    matrix = aligned_zeros((size, width), float)
+    for piece in pieces(len(J)):
+        first, second = bonds[piece].T.astype(np.int64)
+        np.add.at(matrix.reshape(-1), first * width + second, J[piece])
+    terms, count = np.empty(len(J) + size), 0
+    for part in (*(matrix[rows] for rows in pieces(size, width)), h):
+        found = np.abs(part[part != 0])
+        terms[count : count + len(found)] = found
+        count += len(found)
+    for rows in pieces(size, width):
+        rest = slice(rows.start, size)
+        both = matrix[rows, rest] + matrix[rest, :size][:, rows].T
+        matrix[rows, rest], matrix[rest, :size][:, rows] = both, both.T
+    # Each row is summed as SciPy would sum it, so that the unit is the same whichever way it is held.
+    sums = [np.add.reduceat(np.abs(row[row != 0]), [0])[0] if row.any() else 0.0 for row in matrix]
+    return matrix, terms[:count], np.array(sums)
 
 
 class Adjacency:
-    """`matrix` is sparse and symmetric. It and `h` are in multiples of `unit`."""
+    """`matrix` is symmetric: sparse, or if `dense` an array with rows of `width`.
 
-    def __init__(self, model: Binary, exact: bool) -> None:
-        import scipy.sparse
+    It and `h` are in multiples of `unit`. `entries` counts those of the matrix that are not 0.
+    """
 
-        size, bonds = model.size, model.lattice.bonds
+    def __init__(self, model: Binary, exact: bool, width: int) -> None:
+        size, bonds = model.size, model.lattice.narrow_bonds
         J, h = np.broadcast_to(model.J, len(bonds)), np.broadcast_to(model.h, size)
-        ends = bonds.T.astype(np.int32 if size < 2**31 else np.int64)
-        half = scipy.sparse.csr_array((J, tuple(ends)), shape=(size, size))
-        self.matrix = half + half.T
-        self.dense = bool(self.matrix.nnz >= DENSE * size**2)
-        reach = float((abs(self.matrix).sum(1) + np.abs(h)).max())
+        self.dense = 2 * len(bonds) >= DENSE * size**2
+        with np.errstate(over="ignore", invalid="ignore"):
+            self.matrix, terms, sums = _as_rows(bonds, J, h, width) if self.dense else _as_lists(bonds, J, h)
+            reach = float((sums + np.abs(h)).max())
         if not math.isfinite(4 * reach * size):
             raise ValueError(f"the energy of {model!r} overflows; use smaller couplings")
+        self.entries = int(np.count_nonzero(self.matrix)) if self.dense else self.matrix.nnz
+        if self.entries < DENSE * size**2:
+            self.make_sparse()
 
-        terms = np.abs(np.concatenate([half.data, h]))
-        terms = terms[terms > 0]
         unit = _common_unit(terms, reach) if reach else 1.0
         self.whole = unit is not None and reach / unit < 2**15 - 0.5
         self.field_type: np.dtype
@@ -54,10 +98,20 @@ class Adjacency:
             self.unit, self.field_type = unit, np.dtype("i1" if reach / unit < 2**7 - 0.5 else "i2")
         else:
             # A field can be a penalty plus a far smaller cost, which single precision would round away.
-            coarse = not (exact or h.any()) and np.mean(terms * SINGLE_PRECISION_RANGE < reach) < 0.25
+            coarse = not (exact or h.any()) and np.mean(terms < reach / SINGLE_PRECISION_RANGE) < 0.25
             self.unit, self.field_type = 2.0 ** math.frexp(reach)[1], np.dtype("f4" if coarse else "f8")
-        scaled = [values / self.unit for values in (self.matrix.data, h)]
-        self.matrix.data, self.h = map(np.rint, scaled) if self.whole else scaled
+        self.h = np.array(h, float)
+        for values in (self.matrix if self.dense else self.matrix.data, self.h):
+            values /= self.unit
+            if self.whole:
+                np.rint(values, out=values)
+
+    def make_sparse(self) -> None:
+        import scipy.sparse
+
+        if self.dense:
+            size = len(self.matrix)
+            self.matrix, self.dense = scipy.sparse.csr_array(self.matrix[:, :size]), False
 
     def sweep_order(self) -> np.ndarray:
         """Equal degrees in a row make the loop over neighbours predictable, and taking every other site
@@ -67,4 +121,7 @@ class Adjacency:
 
     def pushes(self, couplings: np.ndarray, gap: int) -> np.ndarray:
         """What a spin that rises by `gap` adds to each neighbour's field. It may wrap; fields do not."""
-        return (gap * couplings).astype(np.int64 if self.whole else float, copy=False).astype(self.field_type)
+        pushes = aligned_zeros(couplings.shape, self.field_type)
+        for piece in pieces(len(couplings)):
+            pushes[piece] = (gap * couplings[piece]).astype(np.int64 if self.whole else float, copy=False)
+        return pushes

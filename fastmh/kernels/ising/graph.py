@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastmh.acceptance import Rule
-from fastmh.compiler.routine import Routine
+from fastmh.compiler.routine import Routine, call, kernel
 from fastmh.compiler.table import Blocked, Constant
 from fastmh.kernels.ising import graph_sweep, solo_sweep
 from fastmh.kernels.ising.adjacency import Adjacency
@@ -29,7 +29,7 @@ FLIP_RATE = 0.2
 def _lanes(request: Request, chains: int, adjacency: Adjacency) -> int:
     """The number of chains in a block that is quickest, by a rough count of cycles per site."""
     size, item = len(adjacency.h), adjacency.field_type.itemsize / VECTOR_BYTES
-    degree = adjacency.matrix.nnz / size
+    degree = adjacency.entries / size
 
     def cost(lanes: int) -> float:
         if lanes == 1:
@@ -43,22 +43,36 @@ def _lanes(request: Request, chains: int, adjacency: Adjacency) -> int:
     return min((lanes for lanes in (1, 8, 16, 32, WIDEST) if lanes * item <= 2), key=cost)
 
 
+@kernel
+def _scaled_down(a: Any, n: int) -> None:
+    """Finish a recount that was made with every term `gap` times too large."""
+    call(a.recount, 0)
+    for site in range(a.fields.size):
+        a.fields[site] /= a.gap
+    a.level[0] /= a.gap
+
+
 class GraphLayout(IsingLayout):
     """`fields` and `level`, the energy less its offset, are in multiples of the adjacency's unit."""
 
     def __init__(self, request: Request) -> None:
         model = request.target
-        self.adjacency = adjacency = Adjacency(model, exact=not request.annealing)
+        # A window may start at the last site, and a row of a dense matrix is whole vectors.
+        padded = -(-(model.size + solo_sweep.WINDOW) // WIDEST) * WIDEST
+        self.adjacency = adjacency = Adjacency(model, not request.annealing, padded)
         chains = default_chains(request, WIDEST if request.annealing and model.size <= LARGE else WIDEST // 2)
         super().__init__(request, chains, _lanes(request, chains, adjacency))
         self.low, self.high = map(int, model.values)
         self.kernels: Any = graph_sweep if self.lanes > 1 else solo_sweep
-        # A window may start at the last site, and a row of a dense matrix is whole vectors.
-        width = self.size if self.lanes > 1 else -(-(self.size + solo_sweep.WINDOW) // WIDEST) * WIDEST
+        width = self.size if self.lanes > 1 else padded
         self.spins = self.allocate("spins", (width * self.lanes,), np.int8, Role.STATE)
         self.fields = self.allocate("fields", (width * self.lanes,), adjacency.field_type, Role.DERIVED)
         self.level = self.allocate("level", (self.lanes,), float, Role.DERIVED)
-        self._couplings, self._graph = self._arrange(width)
+        self._couplings, self._graph = self._arrange()
+        # A dense matrix of doubles is held only once: it becomes the pushes, and recounts allow for that.
+        self._held_once = adjacency.dense and adjacency.field_type == np.float64
+        if self._held_once:
+            self._couplings *= self.high - self.low
         self._start()
         recount = self._recounting(self.spins, self.fields, self.level, self.energy)
         self.run([recount])
@@ -69,11 +83,13 @@ class GraphLayout(IsingLayout):
                 self.kernels.magnetize(spins=self.spins, magnetization=magnetization, **self._graph)
             )
 
-    def _arrange(self, width: int) -> tuple[np.ndarray, dict[str, Any]]:
+    def _arrange(self) -> tuple[np.ndarray, dict[str, Any]]:
         """The couplings, and what every kernel knows of the graph.
 
         The k-th site of a sweep is `order[k]`, and its bonds run from `first[k]` to `first[k + 1]`.
         """
+        if self.lanes > 1:
+            self.adjacency.make_sparse()
         matrix = self.adjacency.matrix
         graph: dict[str, Any] = {"size": self.size, "unit": self.adjacency.unit, "offset": self.model.offset}
         if self.lanes > 1:
@@ -82,9 +98,12 @@ class GraphLayout(IsingLayout):
             graph |= {"lanes": Constant((0,) * self.lanes), "order": order.astype(np.uint32)}
         else:
             graph["dense"] = self.adjacency.dense
+        if self.adjacency.dense:
+            return matrix.reshape(-1), graph | {
+                "first": np.zeros(1, np.uint64),
+                "neighbours": np.zeros(1, np.uint32),
+            }
         graph |= {"first": matrix.indptr.astype(np.uint64), "neighbours": matrix.indices.astype(np.uint32)}
-        if graph.get("dense"):
-            return np.pad(matrix.toarray(), ((0, 0), (0, width - self.size))).reshape(-1), graph
         return matrix.data, graph
 
     def _shaped(self, spins: Any) -> Any:
@@ -105,22 +124,26 @@ class GraphLayout(IsingLayout):
                 np.copyto(block, np.nan_to_num(values).astype(np.int8), where=~np.isnan(values))
 
     def _recounting(self, spins: np.ndarray, fields: Blocked, level: Blocked, energy: Blocked) -> Routine:
-        return self.kernels.recount(
+        gap = self.high - self.low if self._held_once else 1
+        recount = self.kernels.recount(
             spins=spins.view(Blocked),
             fields=fields,
             level=level,
             energy=energy,
             couplings=self._couplings,
-            h=self.adjacency.h,
-            **self._graph,
+            h=gap * self.adjacency.h,
+            **self._graph | {"unit": self.adjacency.unit / gap},
         )
+        return recount if gap == 1 else _scaled_down(recount=recount, fields=fields, level=level, gap=gap)
 
     def _add_sweep(self, recount: Routine) -> None:
         mover, adjacency = self.add_mover("SingleSite"), self.adjacency
         mover.routine = self.kernels.sweep(
             spins=self.spins,
             fields=self.fields,
-            pushes=adjacency.pushes(self._couplings, self.high - self.low),
+            pushes=self._couplings
+            if self._held_once
+            else adjacency.pushes(self._couplings, self.high - self.low),
             gap=self.high - self.low,
             both=self.high + self.low,
             level=self.level,
