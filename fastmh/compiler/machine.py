@@ -143,5 +143,6 @@ def from_module(module: Any, symbol: str) -> ObjectCode:
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)
     tuning.loop_vectorization, tuning.loop_unrolling = True, False
     passes = llvm.create_pass_builder(codegen._tm, tuning)
-    passes.getModulePassManager().run(parsed, passes)
-    return ObjectCode(symbol, codegen._tm.emit_object(parsed))
+    # For a long formula without repeated terms, each of these takes seconds.
+    signals.awaited(passes.getModulePassManager().run, parsed, passes)
+    return ObjectCode(symbol, signals.awaited(codegen._tm.emit_object, parsed))

@@ -44,9 +44,8 @@ _PRIVATE_NAMES = (
 
 # These change the machine code. The settings for the CPU are in numba's own description of it.
 _SETTINGS = (
-    "OPT", "BOUNDSCHECK", "DEBUGINFO_DEFAULT", "EXTEND_VARIABLE_LIFETIMES", "LOOP_VECTORIZE", "SLP_VECTORIZE",
-    "USING_SVML", "LLVM_REFPRUNE_PASS", "LLVM_REFPRUNE_FLAGS", "DEBUG_JIT", "DEBUG_NRT",
-    "DEBUG_ARRAY_OPT_RUNTIME",
+    "OPT", "BOUNDSCHECK", "EXTEND_VARIABLE_LIFETIMES", "LOOP_VECTORIZE", "SLP_VECTORIZE", "USING_SVML",
+    "LLVM_REFPRUNE_PASS", "LLVM_REFPRUNE_FLAGS", "DEBUG_JIT", "DEBUG_NRT", "DEBUG_ARRAY_OPT_RUNTIME",
 )  # fmt: skip
 
 
@@ -93,16 +92,17 @@ def describe_target() -> str:
 
 @contextlib.contextmanager
 def our_settings() -> Iterator[None]:
-    """Set aside two of the user's settings while we compile, and leave them in force for the user's own code.
+    """Set aside some of the user's settings while we compile. They stay in force for numba's other work.
 
-    Kernels cannot run as Python, as NUMBA_DISABLE_JIT asks. NUMBA_BOUNDSCHECK=0 would let a wrong index in
-    a user's function overwrite the chains.
+    Kernels cannot run as Python, as NUMBA_DISABLE_JIT asks. NUMBA_DEBUGINFO warns about their lambdas.
+    NUMBA_BOUNDSCHECK=0 would let a wrong index in a user's function overwrite the chains.
     """
     # numba does this before each compilation, and would undo ours if the environment had changed.
     config.reload_config()
-    theirs = config.DISABLE_JIT, config.BOUNDSCHECK
-    config.DISABLE_JIT, config.BOUNDSCHECK = 0, config.BOUNDSCHECK or None
+    ours = {"DISABLE_JIT": 0, "DEBUGINFO_DEFAULT": 0, "BOUNDSCHECK": config.BOUNDSCHECK or None}
+    theirs = {name: getattr(config, name) for name in ours}
+    vars(config).update(ours)
     try:
         yield
     finally:
-        config.DISABLE_JIT, config.BOUNDSCHECK = theirs
+        vars(config).update(theirs)

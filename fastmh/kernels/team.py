@@ -63,6 +63,19 @@ def spread(team: Any, routine: int, outcomes: np.ndarray) -> None:
         team[ENTRY] = entry_point
 
 
+def _launch_threads() -> None:
+    if parallel._is_initialized:
+        return
+    try:
+        with signals.postponed():
+            parallel._launch_threads()
+    except ValueError as error:
+        raise ValueError(
+            f"numba cannot start threads with NUMBA_THREADING_LAYER={numba.config.THREADING_LAYER}; "
+            "unset that variable, or pass threads=1"
+        ) from error
+
+
 class Team:
     """A run's threads. As a kernel's argument, it is what `spread` needs."""
 
@@ -76,9 +89,7 @@ class Team:
 
     def prepare(self) -> None:
         if self.threads > 1:
-            if not parallel._is_initialized:
-                with signals.postponed():
-                    parallel._launch_threads()
+            _launch_threads()
             self._entry_point = _in_parallel(job=self._job)
 
     @contextlib.contextmanager
