@@ -30,12 +30,15 @@ def small_chunks(monkeypatch):
 def fill(path, values=VALUES, names=("x",), stops=(7, 50), tile=(2, 2)):
     temperatures, chains, _, *shape = values.shape
     with store.Writer(path, IDENTITY) as writer:
-        writer.prepare(dict.fromkeys(names, store.Column(temperatures, chains, shape, values.dtype, tile)))
-        appender, flat = store.Appender(path), values.reshape(-1, *values.shape[2:])
-        for first, stop in zip((0, *stops), stops, strict=False):
+        columns = dict.fromkeys(names, store.Column(temperatures, chains, shape, values.dtype, tile))
+        flat = values.reshape(-1, *values.shape[2:])
+        for stop in stops:
+            appender = writer.prepare(columns)
             for name in names:
-                appender.write(name, np.arange(len(flat)), first, flat[:, first:stop])
-            writer.commit({"step": stop}, dict.fromkeys(names, stop), {"a/b": np.arange(stop)})
+                first = appender.sums[name][0].count
+                appender.write(name, np.arange(len(flat)), first, flat[:, first : max(first, stop)])
+            counts = dict.fromkeys(names, stop)
+            writer.commit({"step": stop}, counts, {"a/b": np.arange(stop)}, [appender.hand_over()])
     return store.read(path)
 
 
@@ -114,8 +117,13 @@ def cut(path):
     path.write_bytes(path.read_bytes()[:-9])
 
 
+def flip(path):
+    data = path.read_bytes()
+    path.write_bytes(bytes([data[0] ^ 1]) + data[1:])
+
+
 def newer(path):
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2}))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 3}))
 
 
 @pytest.mark.parametrize(
@@ -124,10 +132,12 @@ def newer(path):
         (cut, "fastmh.checkpoint", "truncated"),
         (Path.unlink, "fastmh.checkpoint", "damaged"),
         (cut, "fastmh.json", "truncated"),
-        (newer, "fastmh.json", "format 2, newer"),
+        (newer, "fastmh.json", "format 3, newer"),
         (Path.unlink, "fastmh.json", "not a fastmh store"),
         (cut, "posterior/x/c.0.1.0.0", "truncated"),
-        (Path.unlink, "posterior/x/c.1.2.1.0", "missing"),
+        (shutil.rmtree, "posterior/x", "missing"),
+        (flip, "posterior/x/c.1.2.1.0", "fails its checksum"),
+        (flip, "posterior/x/fastmh.sums", "fails its checksum"),
     ],
 )
 def test_a_damaged_store_is_refused_and_left_alone(tmp_path, harm, file, cause):
@@ -191,16 +201,13 @@ def test_a_failure_at_any_sync_leaves_true_draws(tmp_path, monkeypatch):
         with pytest.raises(OSError, match="No space"):
             fill(path, values)
         stored = store.read(path)
+        assert stored.checkpoint or fastmh.load(path).energy.size == 0
         count = stored.checkpoint.header["step"] if stored.checkpoint else 0
         counts.add(count)
         if count:
             np.testing.assert_array_equal(stored.draws["x"], values[:, :, :count])
         np.testing.assert_array_equal(fill(path, values, stops=(50,)).draws["x"], values)
     assert counts == {0, 7, 50}
-
-
-def test_a_store_killed_as_it_was_made_opens(tmp_path):
-    assert fastmh.load(tmp_path).energy.size == 0
 
 
 def test_format_1_still_opens(tmp_path):

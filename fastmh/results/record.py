@@ -53,3 +53,6 @@ class Record:
     # lattice, and "<name>.r", the abscissae of the observable <name>. For particles, their "types" if they
     # have any, and "jumps", whether the pressure has a contact term.
     extras: Mapping[str, np.ndarray]
+    # Running totals at each draw, (temperature, chain, draw): "<move>/diverged" for each Hamiltonian move.
+    # `extras` has, under the same name, the total at the end of warm-up.
+    counters: Mapping[str, Any] = field(default_factory=dict)

@@ -189,8 +189,12 @@ class Result:
         whole, one = self._record, slice(row, row + 1)
         about = replace(self._about, mode="single", temperatures=[float(sampled[row])])
         draws = {name: narrow(array, one) for name, array in whole.draws.items()}
-        extras = {**whole.extras, "acceptance_rate": whole.extras["acceptance_rate"][one]}
-        record = Record(about, draws, lambda: whole.final()[one], extras)
+        counters = {name: narrow(array, one) for name, array in whole.counters.items()}
+        extras = {
+            **whole.extras,
+            **{name: whole.extras[name][one] for name in ("acceptance_rate", *counters)},
+        }
+        record = Record(about, draws, lambda: whole.final()[one], extras, counters)
         if self._about.mode == "scan" and about.finished and not about.converged:
             verdict = judge(record, None)  # The doubts may be about other temperatures.
             about.converged, about.doubts = verdict.converged, verdict.doubts
@@ -228,8 +232,7 @@ class Result:
         return to_datatree(self._record)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        final = partial(np.asarray, self._record.final())
-        record = Record(self._about, dict(self._record.draws), final, dict(self._record.extras))
+        record = replace(self._record, final=partial(np.asarray, self._record.final()))
         return Result, (record,), {"_analysis": Analysis(record, self._analysis.coupled)}
 
     def __repr__(self) -> str:

@@ -43,6 +43,8 @@ def make_record(
     """The record on the leader, and None elsewhere. `facts` are further fields of `About`."""
     snapshot, request, stretch = outcome.snapshot, layout.request, outcome.tape.stretch
     values = {name: snapshot.counted(name) for name, tally in layout.tallies.items() if tally.ndim == 2}
+    counters = [name for name, each in outcome.tape.series.items() if each.counter]
+    values |= {f"warm/{name}": snapshot.arrays[f"warm/{name}"] for name in counters}
     values |= {"beta": snapshot.arrays["beta"]}
     values |= {"proposals": sum(snapshot.arrays[f"{mover.key}/proposed"] for mover in layout.movers)}  # type: ignore[dict-item]
     pooled = pool(layout.slots, ranks, values, everywhere=False)
@@ -69,6 +71,7 @@ def make_record(
         for mover, move, rate in zip(layout.movers, snapshot.moves, rates, strict=True)
     ]
     extras = {**layout.extras, "acceptance_rate": _fraction(accepted.sum(0), proposed.sum(0))}
+    extras |= {name: pooled[f"warm/{name}"] for name in counters}
     if request.tempering:
         order = np.argsort(request.temperatures)
         extras["swap_rate"] = _fraction(pooled["swap/swaps"].sum(1), pooled["swap/tries"].sum(1))[order[:-1]]
@@ -95,4 +98,6 @@ def make_record(
         },
         **facts,
     )
-    return Record(about, draws, final if gathered is None else lambda: gathered, extras)
+    quantities = {name: array for name, array in draws.items() if name not in counters}
+    totals = {name: array for name, array in draws.items() if name in counters}
+    return Record(about, quantities, final if gathered is None else lambda: gathered, extras, totals)

@@ -24,6 +24,9 @@ class Series:
     tile: tuple[int, int]
     rows: np.ndarray  # this rank's rows of the flattened (temperature, chain) array, sorted
     places: np.ndarray  # (block, lane): each slot's index in `rows`, or -1
+    counter: bool = (
+        False  # a move's running total, such as of divergences, which is not one of the user's names
+    )
 
     @property
     def item_bytes(self) -> int:
@@ -40,16 +43,17 @@ def list_series(layout: Layout, tracks: list[Track]) -> dict[str, Series]:
             places = np.where(kept, np.searchsorted(rows, slots.row // share), -1)
             tile = (slots.tile[0], max(1, slots.tile[1] // share))
             found[name] = Series(
-                item_shape(source), source.dtype, track.every, slots.chains // share, tile, rows, places
-            )
-    return found
+                item_shape(source), source.dtype, track.every, slots.chains // share, tile, rows, places,
+                counter=source is layout.tallies.get(name),
+            )  # fmt: skip
+    # A checkpoint knows the series by their order, and older stores have no counters, so these come last.
+    return dict(sorted(found.items(), key=lambda item: item[1].counter))
 
 
 def draw_bytes(series: dict[str, Series], temperatures: int) -> int:
-    """The bytes of one draw of every slot, on all ranks."""
-    return math.ceil(
-        sum(each.item_bytes * each.chains * temperatures / each.every for each in series.values())
-    )
+    """The bytes of one draw of every slot, on all ranks, leaving out counters."""
+    quantities = (each for each in series.values() if not each.counter)
+    return math.ceil(sum(each.item_bytes * each.chains * temperatures / each.every for each in quantities))
 
 
 class Tape:

@@ -1,22 +1,27 @@
-"""The checkpoint: one zip file of JSON and ``.npy`` members, replaced whole."""
+"""Checkpoints: zip files of JSON and ``.npy`` members, each written whole."""
 
 import io
 import json
+import math
 import os
+import shutil
 import zipfile
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
-from fastmh.store.files import CHECKPOINT, damaged, replacing, to_json
+from fastmh.store import files
+from fastmh.store.files import CHECKPOINT, damaged, is_count
 
 EPOCH_LENGTH = 32
-# A smaller checkpoint is read at once, so that opening a thousand stores does not hold a thousand files.
-_SMALL = 1 << 20
-_UNREADABLE = (zipfile.BadZipFile, FileNotFoundError, EOFError, KeyError, ValueError)
+# Earlier checkpoints, for a copy of the store whose draws do not reach its latest one.
+EARLIER = [f"{CHECKPOINT}.{level}" for level in range(12)]
+_EARLIER_BYTES = 1 << 26  # their total size, unless two of them exceed it
+SMALL = 1 << 24  # a checkpoint up to this size is read in one piece
 
 
 @dataclass(frozen=True)
@@ -26,24 +31,76 @@ class Checkpoint:
     header: dict[str, Any]
     counts: dict[str, int]
     arrays: Mapping[str, np.ndarray]
-    # Changes whenever committed draws are given up, so that a reader can tell that its own are gone.
+    # Changes whenever committed draws are given up, so that those of two rounds are never confused.
     epoch: str
+    run: str  # the manifest's token, which is also the first epoch
+    serial: int  # rises with every commit that changes the draws
+    # For each array and tile, the checksum of the block that is not yet full. Format 1 has none.
+    tails: dict[str, list[int]] | None
 
 
-class _Members(Mapping[str, np.ndarray]):
-    """Arrays read on demand. The open file outlives its replacement, so they all belong to one commit."""
+@contextmanager
+def _unzipping(root: Path, name: str, file: BinaryIO) -> Iterator[zipfile.ZipFile]:
+    """Open a checkpoint, and turn whatever goes wrong in parsing it into a report of damage."""
+    try:
+        size, archive = file.seek(0, os.SEEK_END), zipfile.ZipFile(file)
+        members = archive.infolist()
+        if any(each.compress_type or each.compress_size != each.file_size for each in members):
+            raise ValueError("a member is compressed, or has the wrong size")
+        if sum(each.file_size for each in members) > size:
+            raise ValueError("its members claim to be larger than the file")
+        yield archive
+    except MemoryError:
+        raise
+    except Exception as error:  # zipfile, json and NumPy have a dozen ways to reject bad bytes.
+        raise damaged(root, f"{name} cannot be read ({error})") from error
 
-    def __init__(self, root: Path, archive: zipfile.ZipFile, names: list[str]) -> None:
-        self._root, self._archive = root, archive
-        self._members = {name: f"{number}.npy" for number, name in enumerate(names)}
+
+def _read_array(archive: zipfile.ZipFile, member: str) -> np.ndarray:
+    with archive.open(member) as file:
+        if np.lib.format.read_magic(file) != (1, 0):
+            raise ValueError(f"{member} has an unknown version")
+        shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+        # NumPy allocates what the header claims before it reads anything.
+        if file.tell() + math.prod(shape) * dtype.itemsize != archive.getinfo(member).file_size:
+            raise ValueError(f"{member} does not have the size that it claims")
+        file.seek(0)
+        return np.lib.format.read_array(file, allow_pickle=False)
+
+
+class Members(Mapping[str, np.ndarray]):
+    """A checkpoint's arrays, read on demand without holding its file open in between."""
+
+    def __init__(
+        self, root: Path, name: str, archive: zipfile.ZipFile, names: list[str], in_memory: bool
+    ) -> None:
+        self._root, self._name, self._archive = root, name, archive if in_memory else None
+        self._members = {each: archive.getinfo(f"{number}.npy") for number, each in enumerate(names)}
+
+    def size(self, name: str) -> int:
+        return self._members[name].file_size
 
     def __getitem__(self, name: str) -> np.ndarray:
-        member = self._members[name]
-        try:
-            with self._archive.open(member) as file:
-                return np.lib.format.read_array(file, allow_pickle=False)
-        except _UNREADABLE as error:
-            raise damaged(self._root, f"{name!r} in {CHECKPOINT} cannot be read ({error})") from error
+        wanted = self._members[name]
+        if self._archive is not None:
+            try:
+                return _read_array(self._archive, wanted.filename)
+            except Exception as error:
+                raise damaged(self._root, f"{name!r} in {self._name} cannot be read ({error})") from error
+        # After later commits, this one may survive among the earlier checkpoints.
+        for source in (self._name, *EARLIER):
+            if (self._root / source).exists():
+                with (
+                    files.open_file(self._root, source) as file,
+                    _unzipping(self._root, source, file) as archive,
+                ):
+                    for member in archive.infolist():
+                        if (member.CRC, member.file_size) == (wanted.CRC, wanted.file_size):
+                            return _read_array(archive, member.filename)
+        raise ValueError(
+            f"{name!r} was too large to read when this result was made, and store '{self._root}' has since "
+            "gone on or been moved. Open it again with fastmh.load"
+        )
 
     def __contains__(self, name: object) -> bool:
         return name in self._members
@@ -55,46 +112,72 @@ class _Members(Mapping[str, np.ndarray]):
         return len(self._members)
 
 
-def new_epoch() -> str:
-    return os.urandom(EPOCH_LENGTH // 2).hex()
-
-
 def current_epoch(root: Path) -> str:
     """The epoch is the zip file's comment, which is its last bytes: cheap enough to check at every read."""
-    with (root / CHECKPOINT).open("rb", buffering=0) as file:
-        file.seek(-EPOCH_LENGTH, os.SEEK_END)
+    with files.open_file(root, CHECKPOINT) as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - EPOCH_LENGTH))
         return file.read().decode("latin-1")
 
 
-def write_checkpoint(
-    root: Path,
-    header: dict[str, Any] | None,
-    counts: dict[str, int],
-    arrays: Mapping[str, np.ndarray],
-    epoch: str,
-) -> None:
-    """Replace the checkpoint. A ``header`` of None marks a store in which nothing is committed yet."""
-    with replacing(root / CHECKPOINT) as file, zipfile.ZipFile(file, "w") as archive:
+def clear_checkpoints(root: Path, epoch: str) -> None:
+    """Mark a store as one in which nothing is committed."""
+    for name in EARLIER:
+        (root / name).unlink(missing_ok=True)
+    _write(root, {"header": None}, {}, epoch)
+
+
+def write_checkpoint(root: Path, checkpoint: Checkpoint) -> None:
+    index = {field: getattr(checkpoint, field) for field in ("header", "counts", "run", "serial", "tails")}
+    _write(root, index, checkpoint.arrays, checkpoint.epoch)
+    # Level k is replaced at every 2^(k + 1)-th commit, so a few files cover a wide range of ages.
+    latest, serial = root / CHECKPOINT, checkpoint.serial
+    top = min(len(EARLIER), max(2, _EARLIER_BYTES // latest.stat().st_size)) - 1
+    level = min(top, (serial & -serial).bit_length() - 1) if serial else top
+    with files.drafting(root / EARLIER[level]) as draft:
+        try:
+            os.link(latest, draft)
+        except OSError:
+            shutil.copyfile(latest, draft)
+    files.sync_directory(root)
+
+
+def _write(root: Path, index: dict[str, Any], arrays: Mapping[str, np.ndarray], epoch: str) -> None:
+    with files.replacing(root / CHECKPOINT) as file, zipfile.ZipFile(file, "w") as archive:
         archive.comment = epoch.encode()
-        archive.writestr("index.json", to_json({"header": header, "counts": counts, "arrays": list(arrays)}))
+        archive.writestr("index.json", files.to_json(index | {"arrays": list(arrays)}))
         for number, array in enumerate(arrays.values()):
             with archive.open(f"{number}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
 
 
-def read_checkpoint(root: Path, verify: bool = False) -> Checkpoint | None:
-    """The last commit, if there was one. ``verify`` tests every member's checksum now."""
-    path = root / CHECKPOINT
-    try:
-        archive = zipfile.ZipFile(io.BytesIO(path.read_bytes()) if path.stat().st_size < _SMALL else path)
-        if len(archive.comment) != EPOCH_LENGTH:
-            raise EOFError("its end is missing")
-        if verify and (member := archive.testzip()):
-            raise ValueError(f"{member} fails its checksum")
-        index = json.loads(archive.read("index.json"))
-        if index["header"] is None:
-            return None
-        members = _Members(root, archive, index["arrays"])
-        return Checkpoint(index["header"], index["counts"], members, archive.comment.decode())
-    except _UNREADABLE as error:
-        raise damaged(root, f"{CHECKPOINT} cannot be read ({error})") from error
+def read_checkpoint(root: Path, name: str = CHECKPOINT) -> Checkpoint | None:
+    """The commit in the file of this name, or None if nothing is committed yet."""
+    with files.open_file(root, name) as file:
+        small = os.fstat(file.fileno()).st_size <= SMALL
+        with _unzipping(root, name, io.BytesIO(file.read()) if small else file) as archive:
+            if len(archive.comment) != EPOCH_LENGTH:
+                raise EOFError("its end is missing")
+            index, epoch = json.loads(archive.read("index.json")), archive.comment.decode("ascii")
+            if index["header"] is None:
+                return None
+            # Format 1 has neither token nor checksums. Its epoch becomes its token when it is resumed.
+            index = {"run": epoch, "serial": 0, "tails": None} | index
+            if field := _invalid_field(index):
+                raise ValueError(f"its index has no valid {field}")
+            arrays = Members(root, name, archive, index["arrays"], small)
+    return Checkpoint(
+        index["header"], index["counts"], arrays, epoch, index["run"], index["serial"], index["tails"]
+    )
+
+
+def _invalid_field(index: dict[str, Any]) -> str:
+    counts, tails, names = index["counts"], index["tails"], index["arrays"]
+    valid = {
+        "header": isinstance(index["header"], dict),
+        "counts": isinstance(counts, dict) and all(map(is_count, counts.values())),
+        "arrays": isinstance(names, list) and all(isinstance(name, str) for name in names),
+        "run": isinstance(index["run"], str),
+        "serial": is_count(index["serial"]),
+        "tails": tails is None or (isinstance(tails, dict) and all(map(files.are_counts, tails.values()))),
+    }
+    return next((field for field in valid if not valid[field]), "")

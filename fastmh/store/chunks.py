@@ -5,20 +5,27 @@ of the true data. Zarr's own writer would rewrite committed draws without syncin
 would answer a missing file with zeros.
 """
 
-import itertools
+import json
 import math
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import google_crc32c
 import numpy as np
 
-from fastmh.store.files import GROUP, damaged
+from fastmh.store.files import GROUP, inside
 
 _CHUNK_BYTES = 1 << 20
 _LEAST_DRAWS = 16  # a chunk gives up chains before it becomes shorter than this
+# Each block of a chunk's bytes has its own checksum, so that reading a few draws stays cheap.
+BLOCK = 1 << 16
+SUMS = "fastmh.sums"
+COUNTERS = "fastmh.counters"
+_CHUNK_NAME = re.compile(r"c(\.\d+)+")
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,8 @@ class Column:
     shape: tuple[int, ...]
     dtype: Any
     tile: tuple[int, int]
+    every: int = 1  # it is kept at every k-th draw
+    counter: bool = False  # a running total for fastmh's own use, which other programs are not shown
 
     def chunk(self) -> list[int]:
         """The (temperature, chain, draw) extent of a chunk."""
@@ -44,7 +53,7 @@ def _largest_divisor(number: int, limit: int) -> int:
     return next(d for d in range(min(number, limit), 0, -1) if number % d == 0)
 
 
-def _pieces(wanted: range, extent: int) -> Iterator[tuple[int, slice, slice]]:
+def pieces(wanted: range, extent: int) -> Iterator[tuple[int, slice, slice]]:
     """For each chunk that an ascending range touches: its number, the part of it, the part of the range."""
     done = 0
     while done < len(wanted):
@@ -55,75 +64,59 @@ def _pieces(wanted: range, extent: int) -> Iterator[tuple[int, slice, slice]]:
 
 
 class Chunks:
-    """Reads and writes the array that an entry of the manifest describes."""
+    """Where the bytes are, in the array that an entry of the manifest describes.
 
-    def __init__(self, root: Path, entry: dict[str, Any]) -> None:
-        self.root = root
-        self.directory = root / GROUP / entry["key"]
+    A chunk is known by its *tile* of temperatures and chains, and by its *number* along the draws.
+    """
+
+    def __init__(self, root: Path, name: str, entry: dict[str, Any]) -> None:
+        self.root, self.name, self.entry = root, name, entry
+        self.counter = bool(entry.get("counter"))
+        self.directory = f"{COUNTERS if self.counter else GROUP}/{entry['key']}"
+        self.sums = f"{self.directory}/{SUMS}"
         self.temperatures: int = entry["temperatures"]
         self.chains: int = entry["chains"]
         self.shape = tuple(entry["shape"])
         self.dtype = np.dtype(entry["dtype"])
         self.extent: tuple[int, int, int] = tuple(entry["chunk"])
-        self._on_disk = (self.extent[2], *self.extent[:2], *self.shape)
-        self._bytes = math.prod(self._on_disk) * self.dtype.itemsize
+        self.across = -(-self.chains // self.extent[1])  # tiles in a row of temperatures
+        self.tiles = -(-self.temperatures // self.extent[0]) * self.across
+        self.draw_shape = (*self.extent[:2], *self.shape)
+        self.draw_bytes = math.prod(self.draw_shape) * self.dtype.itemsize
+        self.bytes = self.extent[2] * self.draw_bytes
+        self.blocks = -(-self.bytes // BLOCK)  # in a chunk; the last may be short
 
     def without_lone_temperature(self, per_axis: Sequence[Any]) -> list[Any]:
         """The Zarr array has a temperature axis only if there are several."""
         return list(per_axis[self.temperatures == 1 :])
 
-    def _name(self, *numbers: int) -> str:
-        return ".".join(map(str, ["c", *self.without_lone_temperature(numbers), *[0] * len(self.shape)]))
+    def file(self, tile: int, number: int) -> str:
+        numbers = self.without_lone_temperature([*divmod(tile, self.across), number])
+        return ".".join(map(str, [f"{self.directory}/c", *numbers, *[0] * len(self.shape)]))
 
-    def _names(self, count: int) -> set[str]:
-        sizes = (self.temperatures, self.chains, count)
-        grid = (range(-(-size // extent)) for size, extent in zip(sizes, self.extent, strict=True))
-        return {self._name(*numbers) for numbers in itertools.product(*grid)}
+    def numbers(self, count: int) -> range:
+        """The chunks of a tile that hold its first `count` draws."""
+        return range(-(-count // self.extent[2]) if self.bytes else 0)
 
-    def _whole(self, name: str) -> str:
-        """The path of a chunk that must be there, complete."""
-        path = os.path.join(self.directory, name)
-        if not os.path.isfile(path) or os.path.getsize(path) != self._bytes:
-            raise damaged(self.root, f"{GROUP}/{self.directory.name}/{name} is missing or cut short")
-        return path
+    def filled(self, number: int, count: int) -> int:
+        """The bytes of a chunk that belong to the first `count` draws."""
+        return min(self.extent[2], count - number * self.extent[2]) * self.draw_bytes
 
-    def verify(self, count: int) -> None:
-        for name in self._names(count):
-            self._whole(name)
+    def full_blocks(self, count: int) -> int:
+        """The blocks of a tile that its first `count` draws complete."""
+        chunks, rest = divmod(count, self.extent[2])
+        return chunks * self.blocks + rest * self.draw_bytes // BLOCK
+
+    def salt(self, epoch: str) -> int:
+        """Stored checksums are XORed with this, so they hold only for this round, name, type and shape."""
+        return google_crc32c.value(json.dumps([epoch, self.name, self.entry], sort_keys=True).encode())
 
     def trim(self, count: int) -> None:
-        """Delete the chunks that hold none of the first ``count`` draws."""
-        for name in {path.name for path in self.directory.glob("c.*")} - self._names(count):
-            (self.directory / name).unlink()
-
-    def read(self, box: Sequence[range]) -> np.ndarray:
-        """The values at an ascending range of each axis: (temperature, chain, draw, ...)."""
-        values = np.empty([len(axis) for axis in box], self.dtype)
-        if values.size:
-            within_state = tuple(slice(axis.start, axis.stop, axis.step) for axis in box[3:])
-            for pieces in itertools.product(*map(_pieces, box, self.extent)):
-                numbers, source, target = zip(*pieces, strict=True)
-                chunk = np.memmap(self._whole(self._name(*numbers)), self.dtype, "r", shape=self._on_disk)
-                values[target] = np.moveaxis(np.asarray(chunk), 0, 2)[source + within_state]
-        return values
-
-    def write(self, slots: np.ndarray, first: int, values: np.ndarray) -> Iterator[Path]:
-        """Write (slot, draw, ...) values from draw ``first`` on, yielding each file that needs a sync."""
-        rows, columns, length = self.extent
-        row, column = np.divmod(slots, self.chains)
-        for i, j in sorted(set(zip((row // rows).tolist(), (column // columns).tolist(), strict=True))):
-            inside = np.flatnonzero((row // rows == i) & (column // columns == j))
-            height, width = min(rows, self.temperatures - i * rows), min(columns, self.chains - j * columns)
-            if len(inside) != height * width:
-                raise ValueError(f"slots must cover whole tiles of {self.extent[:2]}, and {slots} do not")
-            for k, part, draws in _pieces(range(first, first + values.shape[1]), length):
-                piece = values[inside, draws].reshape(height, width, draws.stop - draws.start, *self.shape)
-                slab = np.zeros((piece.shape[2], *self._on_disk[1:]), self.dtype)
-                slab[:, :height, :width] = np.moveaxis(piece, 2, 0)
-                path = self.directory / self._name(i, j, k)
-                path.touch()
-                with path.open("r+b") as file:
-                    file.truncate(self._bytes)
-                    file.seek(part.start * slab[0].nbytes)
-                    file.write(slab.data)
-                yield path
+        """Delete the chunks that hold none of the first `count` draws, and no file of anyone else's."""
+        directory = Path(inside(self.root, self.directory))
+        place = 2 + (self.temperatures > 1)  # of the chunk's number in its file's name
+        for name in os.listdir(directory) if directory.is_dir() else ():
+            parts = name.split(".")
+            ours = _CHUNK_NAME.fullmatch(name) and len(parts) == place + 1 + len(self.shape)
+            if (ours and int(parts[place]) not in self.numbers(count)) or (name == SUMS and not count):
+                (directory / name).unlink()

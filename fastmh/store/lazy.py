@@ -9,28 +9,25 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from fastmh.store.checkpoint import current_epoch
-from fastmh.store.chunks import Chunks
+from fastmh.store.committed import Committed
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class StoredArray(NDArrayOperatorsMixin):
     """Acts as a read-only NumPy array. Indexing reads what is asked for; anything else reads it all."""
 
-    _chunks: Chunks
-    _count: int
-    _epoch: str
+    _draws: Committed
     # The temperatures in view. An integer drops the axis.
     _rows: range | int
 
     @property
     def shape(self) -> tuple[int, ...]:
         leading = (len(self._rows),) if isinstance(self._rows, range) else ()
-        return (*leading, self._chunks.chains, self._count, *self._chunks.shape)
+        return (*leading, self._draws.chunks.chains, self._draws.count, *self._draws.chunks.shape)
 
     @property
     def dtype(self) -> np.dtype:
-        return self._chunks.dtype
+        return self._draws.chunks.dtype
 
     @property
     def ndim(self) -> int:
@@ -52,21 +49,10 @@ class StoredArray(NDArrayOperatorsMixin):
     def __getitem__(self, index: Any) -> Any:
         box, remainder = _split_index(index, self.shape)
         if isinstance(self._rows, range):
-            values = self._read([self._rows[box[0].start : box[0].stop : box[0].step], *box[1:]])
+            values = self._draws.read([self._rows[box[0].start : box[0].stop : box[0].step], *box[1:]])
         else:
-            values = self._read([range(self._rows, self._rows + 1), *box])[0]
+            values = self._draws.read([range(self._rows, self._rows + 1), *box])[0]
         return values[remainder]
-
-    def _read(self, box: list[range]) -> np.ndarray:
-        try:
-            return self._chunks.read(box)
-        finally:
-            # Afterwards, because a writer changes the epoch before it touches any committed draw.
-            if self._count and current_epoch(self._chunks.root) != self._epoch:
-                raise ValueError(
-                    f"the draws in store '{self._chunks.root}' have been replaced by a later round or run "
-                    "since this result was made. Open it again with fastmh.load"
-                )
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:
@@ -96,7 +82,7 @@ class StoredArray(NDArrayOperatorsMixin):
         return bool(np.broadcast_to(self[...] if self.size == 1 else 0, self.shape))
 
     def __repr__(self) -> str:
-        return f"<stored array of shape {self.shape} and dtype {self.dtype} in '{self._chunks.directory}'>"
+        return f"<stored array of shape {self.shape} and dtype {self.dtype} in '{self._draws.chunks.root}'>"
 
 
 def _split_index(index: Any, shape: tuple[int, ...]) -> tuple[list[range], tuple[Any, ...]]:

@@ -55,6 +55,8 @@ class Trajectories(Steps):
         self.tallies = {name: layout.tally(f"{mover.key}/{name}") for name in ("tried", "walled", "diverged")}
         self.tallies["chance"] = layout.tally(f"{mover.key}/chance", float)
         mover.counts = {"divergences": f"{mover.key}/diverged"}
+        # The running total is recorded with each draw, which tells ArviZ where the divergences were.
+        layout.outputs[f"{mover.key}/diverged"] = self.tallies["diverged"]
 
     def publish(self) -> None:
         super().publish()
