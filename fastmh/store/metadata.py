@@ -61,7 +61,8 @@ class ZarrView:
                 coordinates[axes[-1]] = labels[f"{chunks.name}.r"]
             shape = [chunks.temperatures, chunks.chains, count, *chunks.shape]
             extent = [*chunks.extent, *(max(1, length) for length in chunks.shape)]
-            document = _array(chunks.dtype, *map(chunks.without_lone_temperature, (shape, extent, axes)))
+            shown = chunks.without_lone_temperature
+            document = _array(chunks.dtype, shown(shape), shown(extent), shown(axes))
             order = list(range(len(document["shape"])))
             order.insert(0, order.pop(-1 - len(chunks.shape)))
             document["codecs"].insert(0, {"name": "transpose", "configuration": {"order": order}})

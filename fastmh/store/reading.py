@@ -53,7 +53,7 @@ class Stored:
         return {name: StoredArray(each, range(each.chunks.temperatures)) for name, each in committed}
 
     def require_draws(self) -> None:
-        """Refuse to show a store that has lost its first draws as empty, unless it was copied before them."""
+        """Refuse to show a store that has lost its draws as empty, unless it was copied before them."""
         arrays = [each for each in self.committed.values() if not each.chunks.counter]
         if (
             self.flaw
@@ -66,8 +66,8 @@ class Stored:
         if self.checkpoint and self.passed_over and self.flaw:
             have, had = (max(each.counts.values(), default=0) for each in (self.checkpoint, self.passed_over))
             warnings.warn(
-                f"store '{self.root}' lacks some of the {had} draws of its latest checkpoint ({self.flaw}), as "
-                f"a copy of a running store may. It was opened at its last whole state, which has {have}",
+                f"store '{self.root}' lacks some of the {had} draws of its latest checkpoint ({self.flaw}), "
+                f"as a copy of a running store may. It was opened at its last whole state, which has {have}",
                 stacklevel=caller_level(),
             )
 

@@ -127,7 +127,8 @@ class Writer:
             sums[chunks.name] = [Sums(count, tails[tile] if count else 0) for tile in range(chunks.tiles)]
         shown = [(chunks, columns[chunks.name].every) for chunks in arrays if not chunks.counter]
         self._view = ZarrView(self._root, shown)
-        self._view.show(last.counts, {})
+        if last.header:
+            self._view.show(last.counts, {})
         for chunks in arrays:
             chunks.trim(last.counts.get(chunks.name, 0))
         for directory in {(self._root / chunks.directory).parent for chunks in arrays}:
