@@ -80,7 +80,10 @@ def test_acts_like_an_array(tmp_path):
         stored += 1
 
 
-@pytest.mark.parametrize("values", [VALUES, VALUES[:1, ..., 0] > 0, (9 * VALUES).astype(np.int8)])
+@pytest.mark.parametrize(
+    "values",
+    [VALUES, VALUES[:1, ..., 0] > 0, (9 * VALUES).astype(np.int8), 1j * VALUES, np.ones((2, 2, 50, 0, 5))],
+)
 def test_any_name_round_trips_and_opens_in_xarray(tmp_path, values):
     xarray = pytest.importorskip("xarray")
     names = ("m", "M", "../up", "..", "chain", "draw", "zarr.json", "ψ²", "")

@@ -85,8 +85,11 @@ def _invalid_field(entry: dict[str, Any]) -> str:
             return field
     if not are_counts(entry.get("shape")) or len(entry["shape"]) > 60:
         return "shape"
-    state_bytes = math.prod(max(1, length) for length in entry["shape"]) * np.dtype(entry["dtype"]).itemsize
-    if not is_count(entry["temperatures"] * entry["chains"] * state_bytes):
+    itemsize = np.dtype(entry["dtype"]).itemsize
+    state_bytes = max(1, math.prod(entry["shape"])) * itemsize
+    if not is_count(
+        math.prod(filter(None, [entry["temperatures"], entry["chains"], *entry["shape"], itemsize]))
+    ):
         return "size"
     chunk = entry.get("chunk", [])
     if not are_counts(chunk, 1) or len(chunk) != 3:
