@@ -108,9 +108,10 @@ class Sampler(dimod.Sampler, dimod.Initialized):
             raise TypeError(f"interrupt_function={interrupt_function!r} must be a function")
         rng = np.random.default_rng(seed_from(seed))
         spin = bqm.change_vartype(dimod.SPIN, inplace=False)
+        reads = whole_number("num_reads", 1 if num_reads is None else num_reads)
+        require_memory(8 * reads * (spin.num_variables + 1), f"num_reads={reads}", "use fewer")
         if initial_states is None and initial_states_generator == "random":
             variables, starts = list(spin.variables), None
-            reads = whole_number("num_reads", 1 if num_reads is None else num_reads)
         else:
             if initial_states is not None and not isinstance(initial_states, dimod.SampleSet):
                 # dimod turns bits into spins in their own type, where an unsigned 0 becomes 255.
@@ -122,7 +123,6 @@ class Sampler(dimod.Sampler, dimod.Initialized):
             variables, starts = list(parsed.initial_states.variables), parsed.initial_states.record.sample
             reads, starts = parsed.num_reads, starts.astype(np.int8)
 
-        require_memory(reads * (len(variables) + 8), f"num_reads={reads}", "use fewer")
         model, offset = _as_ising(spin, variables)
         if beta_range is None and beta_schedule_type != "custom":
             beta_range = [1 / temperature for temperature in temperature_range(model)]

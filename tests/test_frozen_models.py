@@ -11,6 +11,7 @@ import scipy.sparse
 import fastmh
 from fastmh import lattices, models, observables
 from fastmh.compiler.fingerprint import fingerprint
+from fastmh.ocean import Sampler
 
 RING = lattices.chain(3)
 # Each with the start of its fingerprint in release 0.1.0, by which old stores know it.
@@ -131,6 +132,8 @@ def test_a_subclass_cannot_change_what_has_been_used(name, value):
         lambda: models.Finite(np.broadcast_to(0.0, 10**15)),
         lambda: models.Finite([0, 1], scipy.sparse.coo_array((10**15, 10**15))),
         lambda: observables.RadialDistribution(10**15, 1.0),
+        lambda: Sampler().sample_ising({0: 1}, {}, num_reads=10**15, initial_states={0: 1}),
+        lambda: Sampler().sample_ising({0: 1}, {}, num_sweeps=10**15),
         lambda: fastmh.Tempering.between(1, 2, 10**15),
     ],
 )

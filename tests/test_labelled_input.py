@@ -112,6 +112,12 @@ def test_starts_bounds_and_scales_follow_the_first_start():
             np.testing.assert_array_equal(states(starts=starts, bounds=bounds, move=move), clean)
 
 
+def test_labels_settle_the_reading_of_two_pairs():
+    start, pairs = pd.Series({"a": 1.0, "b": 2.0}), pd.Series({"b": (1.5, 3), "a": (0, 1.2)})
+    found, clean = (states(np.sum, start=start, bounds=each) for each in (pairs, ([0, 1.5], [1.2, 3])))
+    np.testing.assert_array_equal(found, clean)
+
+
 def test_args_follow_the_start():
     start = pd.Series(0.0, NAMES)
     found = fastmh.sample(
@@ -157,6 +163,7 @@ def test_ocean_reads_labels():
         (lambda: models.QUBO(pd.DataFrame(np.ones((5, 3)))), "table of edges"),
         (lambda: models.Ising(RING, pd.Series([1, None, 2], dtype="Int64")), "J (holds nan|must hold real)"),
         (lambda: states(starts=[FIELDS, pd.Series(H, list("xyz"))]), "labels"),
+        (lambda: models.XY(RING, pd.Series({(0, 1): 1, (1, 2): 2, (2, 3): 3})), "J has the labels"),
         (lambda: states(starts={0: 1.0, 1: 2.0}), "one state per chain"),
     ],
 )

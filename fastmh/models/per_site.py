@@ -37,7 +37,7 @@ def in_bond_order(name: str, value: Any, lattice: Lattice, either_way: bool) -> 
     turned = [bond if bond in given else bond[::-1] for bond in bonds]
     if either_way and same_labels(found, turned):
         return by_label(name, value, turned)
-    return by_label(name, value, bonds, strict=given == set(turned))
+    return by_label(name, value, bonds, strict=not given.isdisjoint(turned))
 
 
 def per_site(name: str, value: Any, lattice: Lattice) -> Any:

@@ -1,6 +1,7 @@
 """The spellings of `bounds`, each turned into (low, high)."""
 
 import math
+import operator
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -82,6 +83,9 @@ def _from_table(table: Any, axes: list[Any], names: Sequence[Any]) -> Any:
     rows = np.asarray(table)
     if rows.shape == (2,) and not any(map(np.iterable, rows)):
         return rows
+    if len(axes) == 1 and same_labels(axes[0], labels) and all(map(_is_pair, rows)):
+        # Each side keeps the labels, which settles the reading even with two coordinates.
+        return tuple(table.map(operator.itemgetter(end)) for end in (0, 1))
     return np.asarray(by_label("bounds", table, labels))
 
 
