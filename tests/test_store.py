@@ -31,7 +31,7 @@ def fill(path, values=VALUES, names=("x",), stops=(7, 50), tile=(2, 2)):
     temperatures, chains, _, *shape = values.shape
     with store.Writer(path, IDENTITY) as writer:
         columns = dict.fromkeys(names, store.Column(temperatures, chains, shape, values.dtype, tile))
-        flat = values.reshape(-1, *values.shape[2:])
+        flat = values.reshape(temperatures * chains, *values.shape[2:])
         for stop in stops:
             appender = writer.prepare(columns)
             for name in names:

@@ -38,6 +38,9 @@ class Committed:
             raise damaged(chunks.root, f"{CHECKPOINT} counts more draws of {chunks.name!r} than can exist")
         if self.count and self._tails is not None and len(self._tails) != chunks.tiles:
             raise damaged(chunks.root, f"the checksums of {chunks.name!r} do not fit its chains")
+        # An array of empty values has no chunks to check, and its checksums are those of no bytes.
+        if self.count and not chunks.bytes and set(self._tails or ()) - {self._salt}:
+            raise damaged(chunks.root, f"the checksums of {chunks.name!r} do not fit its shape")
 
     def read(self, box: Sequence[range]) -> np.ndarray:
         """The values at an ascending range of each axis: (temperature, chain, draw, ...)."""

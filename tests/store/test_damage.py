@@ -132,6 +132,16 @@ def test_any_value_in_any_field(file, original, fresh):
     check()
 
 
+@pytest.mark.parametrize(
+    "change", [{"dtype": "|O"}, {"dtype": "<i8"}, {"key": "../run"}, {"shape": [0]}, {"chains": 10**12}]
+)
+def test_an_array_that_is_described_wrongly(change, fresh):
+    path = fresh()
+    edit_json(path / "fastmh.json", lambda manifest: manifest["arrays"]["states"].update(change))
+    with pytest.raises(ValueError, match=r"damaged.*states"):
+        fastmh.load(path)
+
+
 def npy(descr, shape):
     file = io.BytesIO()
     np.lib.format.write_array_header_1_0(file, {"descr": descr, "fortran_order": False, "shape": shape})
