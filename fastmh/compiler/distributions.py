@@ -115,7 +115,7 @@ def _wald(rng: Any, mean: float, scale: float) -> float:
 
 
 @inlined
-def _geometric(rng: Any, p: float) -> int:
+def _geometric(rng: Any, p: float) -> Any:
     trials = numbas.random_geometric(rng, p)
     return np.int64(trials) if trials < 2.0**63 else LARGEST
 
