@@ -1,5 +1,6 @@
 """What each rank runs for test_mpi.py: `mpi_program.py JOB DIRECTORY`."""
 
+import contextlib
 import inspect
 import itertools
 import os
@@ -16,6 +17,7 @@ import pytest
 
 import fastmh
 from fastmh.run.progress import Progress
+from fastmh.run.ranks import ranks_of
 from tests.cases import MODULES
 from tests.cases.functions import wells
 
@@ -182,6 +184,10 @@ def differences(folder, comm):
     attempt("target", everywhere={"target": in_python(centre=float(last))})
     for error in (SystemExit(3), KeyboardInterrupt(), Local("unpicklable")):
         attempt(type(error).__name__, everywhere={"target": in_python(error=comm.rank == 1 and error)})
+    with pytest.MonkeyPatch.context() as patch:
+        # The other ranks' disks do not have the store.
+        patch.setattr(Path, "exists", Path.exists if comm.rank == 0 else lambda _: False)
+        attempt("unshared", everywhere={"store": folder / "unshared"})
     with warnings.catch_warnings():
         warnings.simplefilter("error", fastmh.ConvergenceWarning)
         attempt("warning")
@@ -212,6 +218,15 @@ def terminated(folder, comm):
     if str(comm.rank) in os.environ["RANKS"]:
         threading.Thread(target=terminate, daemon=True).start()
     fastmh.sample(**{**LONG, "draws": 10**9, "chains": 16}, warmup=0, store=folder / "long.zarr", comm=comm)
+
+
+def broken_exchange(folder, comm):
+    class Unsendable:
+        def __reduce__(self):
+            raise MemoryError
+
+    with contextlib.suppress(MemoryError), ranks_of(comm) as ranks:
+        ranks.gather(Unsendable() if comm.rank else None)
 
 
 def unseeded_halves(folder, comm):

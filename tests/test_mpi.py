@@ -78,6 +78,7 @@ def test_ranks_that_differ_end_alike(tmp_path):
         "SystemExit": "SystemExit: 3",
         "KeyboardInterrupt": "Interrupted",
         "Local": ".*unpicklable",
+        "unshared": "ValueError: store .* rank 1 cannot see it",
         "warning": "ConvergenceWarning",
         "share": "ValueError: .*draws=.*memory",
     }
@@ -98,6 +99,12 @@ def test_sigterm_on_any_rank_saves_the_run(ranks, handled, tmp_path):
     assert [each.read_text() for each in tmp_path.glob("handled*")] == [str(draws)] * 3 * handled
     settings = {**mpi_program.LONG, "draws": draws + 3, "chains": 16, "warmup": 0}
     assert_same_bits(fastmh.sample(**settings, store=tmp_path / "long.zarr"), fastmh.sample(**settings))
+
+
+@needs_mpi
+def test_an_exchange_that_breaks_off_ends_the_job(tmp_path):
+    done = launch(2, "broken_exchange", tmp_path)
+    assert done.returncode == 1, done.stderr
 
 
 @needs_mpi

@@ -198,7 +198,11 @@ def interrupted(run):
 
 
 def sleeps(x):
-    time.sleep(1e-4)
+    """A function that catches exceptions is never compiled."""
+    try:
+        time.sleep(1e-4)
+    except OSError:
+        return np.inf
     return x @ x
 
 
@@ -213,6 +217,7 @@ def test_ctrl_c_keeps_the_draws(energy, thin, stored, tmp_path):
     draws = result.energy.shape[1]
     whole = fastmh.sample(energy, draws=draws + 3, **settings)
     assert draws > 0
+    assert (result.info["route"] == "python") == (energy is sleeps)
     assert not result.finished
     if stored:
         assert fastmh.load(tmp_path / "run").energy.shape[1] == draws

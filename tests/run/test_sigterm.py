@@ -24,8 +24,11 @@ LENGTHS = pytest.mark.parametrize("length", [{"draws": 400}, {"min_ess": 300}], 
 
 
 def in_python(x):
-    time.sleep(0)
-    return x @ x
+    """A function that catches exceptions is never compiled."""
+    try:
+        return x @ x
+    except OverflowError:
+        return np.inf
 
 
 @pytest.fixture(autouse=True)
@@ -67,6 +70,7 @@ def test_it_saves_and_then_ends_the_process(energy, length, tmp_path, monkeypatc
         terminate_after(patch, 20)
         code = exit_code(lambda: fastmh.sample(energy, store=tmp_path / "run", **length, **SETTINGS))
     assert code == -signal.SIGTERM
+    assert (whole.info["route"] == "python") == (energy is in_python)
     assert fastmh.load(tmp_path / "run").info["steps"] > 20
     assert_same_bits(fastmh.sample(energy, store=tmp_path / "run", **length, **SETTINGS), whole)
 
