@@ -84,7 +84,7 @@ def failures(folder, comm):
     attempt(start=np.full(6, np.nan if last else 0))
     attempt(max_seconds=0.3 if last else None)
     if last:
-        threading.Timer(1.0, signal.raise_signal, [signal.SIGINT]).start()
+        Progress.show = lambda _, phase, step, *rest: step > 10**4 and signal.raise_signal(signal.SIGINT)
     attempt(store=folder / "interrupted.zarr", thin=10**4, draws=10**6)
     return comm.gather(ends)
 

@@ -14,6 +14,7 @@ import pytest
 import fastmh
 from fastmh import moves, store
 from fastmh.run import archive, driver, pacing
+from fastmh.run.progress import Progress
 from tests.cases import CASES
 from tests.cases.functions import wells
 from tests.harness import assert_same_bits
@@ -181,16 +182,18 @@ def test_a_changed_call_is_refused_by_name(change, name, tmp_path, monkeypatch):
 def interrupted(run):
     """The exception from a Ctrl-C that comes soon after the chains have set off."""
 
+    set_off = threading.Event()
+
     def press():
-        while signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-            time.sleep(0.005)
+        set_off.wait()
         time.sleep(0.3)
         signal.raise_signal(signal.SIGINT)
 
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Thread(target=press, daemon=True).start()
     try:
-        with pytest.raises(fastmh.Interrupted) as caught:
+        with pytest.MonkeyPatch.context() as patch, pytest.raises(fastmh.Interrupted) as caught:
+            patch.setattr(Progress, "show", lambda *_: set_off.set())
             run()
     finally:
         assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
