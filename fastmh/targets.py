@@ -7,6 +7,11 @@ from typing import Any, Literal
 import numpy as np
 
 Form = Literal["energy", "log density", "density"]
+# The energy of the smallest float that has all its digits.
+UNDERFLOW = -float(np.log(np.finfo(float).tiny))
+USE_LOGARITHMS = (
+    "write its logarithm, with a sum of logarithms in place of a product, and use fastmh.from_log_density"
+)
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,20 @@ class Function:
             return value
         with np.errstate(divide="ignore", invalid="ignore"):
             return -(np.log(value) if self.form == "density" else value)
+
+
+def require_no_underflow(target: Any, energies: Any) -> None:
+    """Refuse a density whose chains, of these energies (..., draw), have settled where it underflows.
+
+    A start far out in the tail does no harm if the chain has left it, and nor does a rejected proposal.
+    """
+    if isinstance(target, Function) and target.form == "density":
+        highest = np.max(energies[..., energies.shape[-1] // 2 :], initial=0.0)
+        if highest > UNDERFLOW:
+            raise ValueError(
+                f"the target's density is only {np.exp(-highest):.0e} where the chains keep to, and there "
+                f"floats lose their digits and then become zero; {USE_LOGARITHMS}"
+            )
 
 
 def from_log_density(function: Callable[..., Any]) -> Function:

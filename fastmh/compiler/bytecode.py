@@ -16,6 +16,9 @@ class Usage:
     chains: list[tuple[str, ...]] = field(default_factory=list)
     # Globals and free variables that it assigns to.
     rebinds: set[str] = field(default_factory=set)
+    # Globals and attributes that it uses as an exponent, an index, a keyword's value or a switch.
+    literals: set[str] = field(default_factory=set)
+    divisors: set[str] = field(default_factory=set)  # those that it uses after % or //
     imports: bool = False
     branches: bool = False
     catches: bool = False
@@ -32,6 +35,14 @@ def _describe(constant: object) -> str:
     return repr(constant)
 
 
+def _prefers_constant(instruction: dis.Instruction) -> bool:
+    """Whether numba needs its last operand as a constant, or makes much better code of one."""
+    name = instruction.opname
+    if name in ("BINARY_OP", "COMPARE_OP"):
+        return instruction.argrepr in ("**", "[]", "==", "!=", "bool(==)", "bool(!=)")
+    return name in ("BINARY_SUBSCR", "KW_NAMES", "TO_BOOL") or name.startswith("POP_JUMP")
+
+
 def usage_of(code: CodeType) -> Usage:
     """Nested functions and comprehensions are included."""
     # Code objects compare equal when their constants do, as 1 and 1.0 would, so identity is part of the key.
@@ -42,11 +53,18 @@ def usage_of(code: CodeType) -> Usage:
 def _usage(code: CodeType, identity: int) -> Usage:
     usage, described = Usage(), []
     chain: list[str] = []
+    loaded = None
     for instruction in dis.get_instructions(code):
         name, value = instruction.opname, instruction.argval
         described.append((name, _describe(value)))
         if name == "EXTENDED_ARG":
             continue
+        if loaded and _prefers_constant(instruction):
+            usage.literals.add(loaded)
+        elif loaded and name == "BINARY_OP" and instruction.argrepr in ("%", "//", "%=", "//="):
+            usage.divisors.add(loaded)
+        if name != "UNARY_NEGATIVE":
+            loaded = value if name in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_ATTR") else None
         if name in ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR"):
             usage.attributes[value] = None
         if name in ("LOAD_ATTR", "LOAD_METHOD") and chain:
@@ -70,6 +88,8 @@ def _usage(code: CodeType, identity: int) -> Usage:
         usage.globals |= inner.globals
         usage.attributes |= inner.attributes
         usage.chains += inner.chains
+        usage.literals |= inner.literals
+        usage.divisors |= inner.divisors
         usage.rebinds |= inner.rebinds - set(code.co_cellvars)
         usage.imports |= inner.imports
         usage.branches |= inner.branches

@@ -29,6 +29,7 @@ GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator
 REALS = (int, float, np.integer, np.floating)
 MOST_PARTS = 5000
 HEAVY_DATA = 100_000
+LARGEST_LITERAL = 64
 
 Kind = Literal["fixed", "foreign", "number", "array", "sequence", "dict", "object", "function", "partial"]
 
@@ -88,6 +89,7 @@ class Capture:
         self.random: str | None = None  # how it reaches a generator that a seed does not control
         self.rebinds = False  # whether it assigns to a global or a closure's variable
         self.transparent = True  # whether `parts` is all that its value can depend on
+        self.checks_stores = False  # whether compiled code must refuse to cut a value down to an integer
         self.has_dispatchers = self.has_float32 = False
         self._seen: dict[int, tuple[Part, Any]] = {}
         self._attributes = {"__call__": None}
@@ -114,7 +116,7 @@ class Capture:
         if not isinstance(value, ModuleType) and _is_random(value):
             self.random = getattr(value, "__name__", type(value).__name__)
             return self._add("foreign", value, value)
-        # A global integer is usually a size, which compiles to better code as a constant.
+        # A global integer may be an exponent or an axis, which must then be compiled in.
         if _is_fixed(value) or (is_global and isinstance(value, int | np.integer)):
             self.transparent &= not (callable(value) or isinstance(value, ModuleType)) or _home(value) in PURE
             return self._add("fixed", value)
@@ -215,6 +217,30 @@ class Capture:
         """Whether a part is an array that overlaps another."""
         others = (array for other, array in self._arrays.items() if other != index)
         return index in self._arrays and any(np.shares_memory(self._arrays[index], each) for each in others)
+
+    def variable_integers(self) -> set[int]:
+        """The global integers that numba's code reads as data, so that a new value needs no compiling.
+
+        The others are small exponents, axes and switches, and powers of two that divide: as constants they
+        make much faster code, and each has few possible values.
+        """
+        usages = [usage_of(part.value) for part in self.parts if part.kind == "function"]
+
+        def is_constant(name: Any, value: int) -> bool:
+            return abs(value) >= 2**63 or any(
+                (name in usage.literals and abs(value) <= LARGEST_LITERAL)
+                or (name in usage.divisors and value.bit_count() == 1)
+                for usage in usages
+            )
+
+        return {
+            child.index
+            for part in self.parts
+            for name, child in part.children.items()
+            if child.kind == "fixed"
+            and (type(child.value) is int or isinstance(child.value, np.integer))
+            and not is_constant(name[1] if part.kind == "function" else name, int(child.value))
+        }
 
     @property
     def is_heavy(self) -> bool:

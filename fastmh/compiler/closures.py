@@ -5,6 +5,7 @@ its type. So new data needs no new compilation, and every block can have its own
 """
 
 import inspect
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -12,15 +13,17 @@ import numpy as np
 from numba.core import compiler, ir, types
 from numba.core.compiler_machinery import FunctionPass, register_pass
 from numba.core.errors import TypingError
-from numba.core.ir_utils import build_definitions
+from numba.core.ir_utils import build_definitions, get_definition, guard
 from numba.core.registry import cpu_target
+from numba.core.typed_passes import NativeLowering
 from numba.core.typing.templates import Signature
 from numba.core.untyped_passes import InlineClosureLikes
-from numba.extending import lower_builtin, register_model
+from numba.extending import intrinsic, lower_builtin, register_model
 
-from fastmh.compiler.capture import Capture, Part
+from fastmh.compiler.capture import Capture, Part, describe
 from fastmh.compiler.cloning import bare_function, bound_arguments, set_variables
-from fastmh.compiler.idioms import RewriteIdioms
+from fastmh.compiler.precision import Need
+from fastmh.compiler.rewriting import LoweringWithShortcuts, Rewriter
 from fastmh.compiler.table import (
     WORD,
     Blocked,
@@ -30,15 +33,16 @@ from fastmh.compiler.table import (
     Reader,
     TableType,
     WordPointerModel,
+    digest,
     entry,
 )
-from fastmh.simd.options import KERNEL_OPTIONS, SAFE_FASTMATH
+from fastmh.simd.options import KERNEL_OPTIONS
 
-TABLE = "$table"
+TABLE, OPTIONS = "$table", "$options"
+PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 USER_OPTIONS = {
     **KERNEL_OPTIONS,
     "nopython": True,
-    "fastmath": SAFE_FASTMATH,
     "boundscheck": True,
     "forceinline": True,
 }
@@ -68,7 +72,8 @@ class _Leaf(Reader):
 class _Composite(Fields):
     """A part with children, all of which are read from the same pointer."""
 
-    def __init__(self, part: Part, key: str) -> None:
+    def __init__(self, part: Part, key: str, checks_stores: bool) -> None:
+        self.checks_stores = checks_stores
         self.kind, self.value, self.key, self.width = part.kind, part.value, key, 0
         self.index = {name: index for index, name in enumerate(part.children)}
         self.parts, self.offsets = [], [0] * len(part.children)
@@ -105,28 +110,29 @@ class _Composite(Fields):
         bound.apply_defaults()
         return self, list(bound.arguments.values())
 
-    def compile(self, kinds: tuple[Any, ...]) -> Any:
-        if kinds not in self.compiled:
-            self.compiled[kinds] = TypingError("recursive functions are not compiled")
+    def compile(self, kinds: tuple[Any, ...], need: Need) -> Any:
+        key = kinds, need
+        if key not in self.compiled:
+            self.compiled[key] = TypingError("recursive functions are not compiled")
             try:
-                self.compiled[kinds] = _compile(self, kinds)
+                self.compiled[key] = _compile(self, kinds, need)
             except NotCompilable as error:
-                self.compiled[kinds] = error
+                self.compiled[key] = error
             except Exception as error:
-                self.compiled[kinds] = NotCompilable(self.value, error)
-        if isinstance(self.compiled[kinds], Exception):
-            raise self.compiled[kinds]
-        return self.compiled[kinds]
+                self.compiled[key] = NotCompilable(self.value, error)
+        if isinstance(self.compiled[key], Exception):
+            raise self.compiled[key]
+        return self.compiled[key]
 
 
 class CapturedType(TableType, types.Callable):
-    """`keywords` are those of one call, which the lowering of that call needs."""
+    """`keywords` are those of one call, which its lowering needs. `need` is what is needed of its result."""
 
     fields: _Composite
 
-    def __init__(self, fields: _Composite, keywords: tuple[str, ...] = ()) -> None:
-        self.fields, self.keywords = fields, keywords
-        types.Type.__init__(self, f"Captured({fields.key}{keywords or ''})")
+    def __init__(self, fields: _Composite, keywords: tuple[str, ...] = (), need: Need = Need.EXACT) -> None:
+        self.fields, self.keywords, self.need = fields, keywords, need
+        types.Type.__init__(self, f"Captured({fields.key}{keywords or ''}, {need.name})")
 
     def resolve(self, context: Any, kinds: tuple[Any, ...]) -> tuple[Any, list[Any]]:
         """The compiled function, and its arguments as readers, positions in `kinds`, and tuples of those."""
@@ -142,12 +148,12 @@ class CapturedType(TableType, types.Callable):
                 raise TypingError("**keywords are not compiled")
             return kinds[argument] if isinstance(argument, int) else argument.numba_type(context)
 
-        return function.compile(tuple(map(kind_of, arguments))), arguments
+        return function.compile(tuple(map(kind_of, arguments)), self.need), arguments
 
     def get_call_type(self, context: Any, args: Any, kws: Any) -> Signature:
         kws = dict(kws)
         site, kinds = (
-            CapturedType(self.fields, tuple(kws)),
+            CapturedType(self.fields, tuple(kws), self.need),
             tuple(map(types.unliteral, (*args, *kws.values()))),
         )
         names = [f"_{position}" for position in range(len(args))] + list(kws)
@@ -183,6 +189,21 @@ def _lower_call(context: Any, builder: Any, sig: Any, values: Any) -> Any:
     return context.call_internal(builder, compiled.fndesc, compiled.signature, [*passed, table])
 
 
+def _needing(need: Need) -> Any:
+    """In compiled code, this gives the version of a user's function whose result meets that need."""
+
+    @intrinsic
+    def needing(typer: Any, function: Any) -> Any:
+        kind = CapturedType(function.fields, need=need)
+        return kind(function), lambda context, builder, sig, values: values[0]
+
+    return needing
+
+
+# numba only knows the intrinsics that exist when a compilation begins.
+_NEEDING = {need: _needing(need) for need in Need}
+
+
 class _InTable:
     """Stands in a function's globals or cells for a variable that is read from the table."""
 
@@ -215,16 +236,47 @@ class _ReadFromTable(FunctionPass):
         return True
 
 
+@register_pass(mutates_CFG=False, analysis_only=False)
+class _Rewrite(FunctionPass):
+    _name = "fastmh_rewrite"
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def run_pass(self, state: Any) -> bool:
+        function = state.func_ir
+        namespace = function.func_id.func.__globals__
+        need, checks_stores = namespace[OPTIONS]
+
+        def kind_of(variable: Any) -> Any:
+            """Its type, if it is an argument or is read from the table."""
+            found = guard(get_definition, function, variable)
+            if isinstance(found, ir.Arg):
+                return state.args[found.index]
+            owner = kind_of(found.value) if getattr(found, "op", None) == "getattr" else None
+            return owner.field_type(state.typingctx, found.attr) if isinstance(owner, TableType) else None
+
+        calls = (call for block in function.blocks.values() for call in block.find_exprs("call"))
+        helpers = {call.func.name for call in calls if isinstance(kind_of(call.func), CapturedType)}
+        # What our own wrappers compare is the energy itself, with a random threshold.
+        ours = function.func_id.code.co_filename.startswith(PACKAGE)
+        Rewriter(function, need, helpers, lambda each: _NEEDING[need if ours else each], checks_stores).run()
+        return True
+
+
 class _Pipeline(compiler.CompilerBase):
     def define_pipelines(self) -> list[Any]:
         passes = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
         passes.add_pass_after(_ReadFromTable, InlineClosureLikes)
-        passes.add_pass_after(RewriteIdioms, _ReadFromTable)
+        passes.add_pass_after(_Rewrite, _ReadFromTable)
+        passes.passes = [
+            (LoweringWithShortcuts if each is NativeLowering else each, text) for each, text in passes.passes
+        ]
         passes.finalize()
         return [passes]
 
 
-def _compile(function: _Composite, kinds: tuple[Any, ...]) -> Any:
+def _compile(function: _Composite, kinds: tuple[Any, ...], need: Need) -> Any:
     children = function.children()
     variables = Fields({":".join(name): reader for name, reader in children.items()})
     variables.key = function.key + ":variables"
@@ -233,6 +285,7 @@ def _compile(function: _Composite, kinds: tuple[Any, ...]) -> Any:
         clone, {name: getattr(reader, "constant", _InTable(name)) for name, reader in children.items()}
     )
     clone.__globals__[TABLE] = TableType(variables)
+    clone.__globals__[OPTIONS] = need, function.checks_stores
     flags = compiler.Flags()
     cpu_target.options.parse_as_flags(flags, USER_OPTIONS)
     flags.no_compile = flags.nrt = True
@@ -247,7 +300,10 @@ class _Call(Reader):
         self.pair, self.key, self.width, self.portable = (function, args), key, width, portable
 
     def numba_type(self, context: Any) -> Any:
-        return types.Tuple([each.numba_type(context) for each in self.pair])
+        function, args = (each.numba_type(context) for each in self.pair)
+        if isinstance(function, CapturedType):
+            function = CapturedType(function.fields, need=Need.SMOOTH)
+        return types.Tuple([function, args])
 
     def read(self, context: Any, builder: Any, words: Any) -> Any:
         values = [each.read(context, builder, words) for each in self.pair]
@@ -259,11 +315,17 @@ def closure_entry(capture: Capture, written: frozenset[int], scratch: Callable[.
 
     Arrays are read-only, except that each block gets its own copy of those that are `written`.
     """
-    key = f"{capture.key}{sorted(written)}"
+    variable = capture.variable_integers()
+    parts = [
+        Part(each.index, "number", int(each.value)) if each.index in variable else each
+        for each in capture.parts
+    ]
+    structure = digest(repr(list(map(describe, parts)))) if variable else capture.key
+    key = f"{structure}{sorted(written)}{capture.checks_stores}"
     readers: dict[int, Any] = {}
     words: list[Any] = []
     entries = []
-    for part in capture.parts:
+    for part in parts:
         if part.kind in ("fixed", "foreign"):
             readers[part.index] = _Leaf(entry(Constant(part.value)).reader, 0)
             readers[part.index].constant = part.value
@@ -272,7 +334,7 @@ def closure_entry(capture: Capture, written: frozenset[int], scratch: Callable[.
             readers[part.index] = _Leaf(entries[-1].reader, len(words))
             words += entries[-1].words
         else:
-            readers[part.index] = _Composite(part, f"{key}:{part.index}")
+            readers[part.index] = _Composite(part, f"{key}:{part.index}", capture.checks_stores)
     for part in capture.parts:
         if isinstance(readers[part.index], _Composite):
             readers[part.index].parts = [readers[child.index] for child in part.children.values()]

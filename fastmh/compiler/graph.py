@@ -26,9 +26,11 @@ class TooLarge(NotRecordable):
 
 
 class Graph:
-    def __init__(self, most_nodes: int) -> None:
+    """A `verbatim` one holds just what was written, for `precision.settle` to simplify where it may."""
+
+    def __init__(self, most_nodes: int, verbatim: bool = False) -> None:
         self.nodes: list[Node] = []
-        self.most_nodes = most_nodes
+        self.most_nodes, self.verbatim = most_nodes, verbatim
         self._numbers: dict[Node, int] = {}
         self.begin([])
 
@@ -92,7 +94,8 @@ def _binary(operation: str, neutral: float | None = None, reflected: bool = Fals
         if type(other) is Symbol:
             number, varies = graph.number_of(other), self.varies or other.varies
         elif isinstance(other, NUMBERS):
-            if other == neutral and not self.is_condition:
+            # Adding zero turns -0.0 into 0.0.
+            if other == neutral and not self.is_condition and not (graph.verbatim and operation == "add"):
                 return self
             number, varies = graph.literal(other), self.varies
         else:
@@ -159,10 +162,15 @@ class Symbol:
         return self.graph.apply("absolute", self)
 
     def __round__(self) -> "Symbol":
-        return self.graph.apply("rint", self)
+        # Python gives an integer, whose zero has no sign.
+        return self.graph.apply("rint", self) + 0.0
 
     def __floordiv__(self, other: Any) -> Any:
-        return np.rint((self - self % other) / other)
+        if not isinstance(other, (Symbol, *NUMBERS)):
+            return NotImplemented
+        ratio, left = self / other, self % other
+        whole = choose(abs(left) == math.inf, -1.0, np.copysign(np.rint((self - left) / other), ratio))
+        return choose(other == 0, ratio, whole)
 
     def __pow__(self, exponent: Any) -> Any:
         if type(exponent) is Symbol:
@@ -171,7 +179,8 @@ class Symbol:
             return self.graph.apply("power", self, exponent)
         if not isinstance(exponent, NUMBERS):
             return NotImplemented
-        if not (abs(exponent) <= 64 and float(2 * exponent).is_integer()):
+        rounds_twice = self.graph.verbatim and exponent not in (-1, 0, 0.5, 1, 2)
+        if rounds_twice or not (abs(exponent) <= 64 and float(2 * exponent).is_integer()):
             return self.graph.apply("power", self, exponent)
         if exponent <= 0:
             return 1.0 / self**-exponent if exponent else 1.0
@@ -212,7 +221,7 @@ def _as_sum(value: Any) -> list[tuple[Symbol, Callable[[], Any]]]:
     if type(value) is not Symbol:
         return []
     graph, node = value.graph, value.graph.nodes[value.number]
-    ways: list[tuple[Symbol, Callable[[], Any]]] = [(value, lambda: 0.0)]
+    ways: list[tuple[Symbol, Callable[[], Any]]] = [(value, lambda: -0.0)]
     if node[0] in ("add", "subtract"):
         base, gain = (Symbol(graph, number, value.varies) for number in node[1:])
         ways.append((base, lambda: gain if node[0] == "add" else -gain))

@@ -11,9 +11,17 @@ import numba
 import numpy as np
 
 from fastmh.compiler.graph import NotRecordable, Symbol, TooLarge, choose, is_boolean
-from fastmh.compiler.symbolic import LARGEST_ARRAY, UFUNCS, adopt, as_number, as_objects, is_symbolic
+from fastmh.compiler.symbolic import (
+    LARGEST_ARRAY,
+    ORDERING,
+    UFUNCS,
+    adopt,
+    as_number,
+    as_objects,
+    is_symbolic,
+)
 
-_MATH_NAMES = {"pow": "power", "lgamma": "gammaln", "atan2": "arctan2"} | {
+_MATH_NAMES = {"pow": "power", "lgamma": "gammaln", "atan2": "arctan2", "remainder": "nearest_remainder"} | {
     f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")
 }
 _MODULES = ("numpy", "numpy.linalg", "math", "numba", "scipy", "scipy.special")
@@ -169,18 +177,30 @@ def symbolic_version(value: Any) -> Any:
         return functools.partial(_create, value)
     if any(value is each for each in _CONVERTERS):
         return functools.partial(_convert, value)
+    if any(value is each for each in ORDERING):
+        return _when_symbolic(functools.partial(_call_numpy, value), ORDERING[value])
     if module.startswith("numpy") and not isinstance(value, type | np.ufunc):
         return functools.partial(_call_numpy, value)
     return value
+
+
+def _compensated_sum(terms: Any) -> Any:
+    """`math.fsum`, to twice the precision of a float: Knuth's two-sum finds what each addition loses."""
+    total, lost = 0.0, 0.0
+    for term in terms:
+        before, total = total, total + term
+        taken = total - before
+        lost = lost + ((before - (total - taken)) + (term - taken))
+    return choose(abs(total) < math.inf, total + lost, total)
 
 
 def _math(name: str) -> Callable[..., Any]:
     if name == "log":
         return lambda x, base=None: np.log(x) if base is None else np.log(x) / np.log(base)
     if name == "fsum":
-        return sum
+        return _compensated_sum
+    if name in ("floor", "ceil", "trunc"):  # They give integers, whose zero has no sign.
+        return lambda x: UFUNCS[name](adopt(x)) + 0.0
     if name == "hypot":
         return lambda first, *rest: functools.reduce(np.hypot, rest, abs(first))
-    if name == "remainder":  # from the nearest multiple, where NumPy's is from the one below
-        return lambda x, y: x - y * np.rint(x / y)
     return lambda *args: UFUNCS[_MATH_NAMES.get(name, name)](*map(adopt, args))

@@ -6,11 +6,16 @@ Every value is a float64. A condition is 1.0 or 0.0, which LLVM turns back into 
 import math
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from llvmlite import ir
+
 from fastmh.simd import elementary as e
-from fastmh.simd.value import Value, select
+from fastmh.simd.value import Value, alike, select
+
+# The start of the name of an operation that rounds as Python does, and is never fused or reordered.
+EXACT = "exact "
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,26 @@ def _condition(test: Callable[..., Value]) -> Operation:
 
 def _unary(compute: Callable[[Value], Value], slope: Callable[[Value, Value], Any]) -> Operation:
     return Operation(compute, lambda g, r, x: (g * slope(r, x),))
+
+
+def _in_libm(name: str) -> Callable[..., Value]:
+    return lambda x, *others: x.libm(name, *others)
+
+
+def _without_flags(instruction: Callable[..., Any]) -> Callable[[Value, Value], Value]:
+    def compute(x: Value, y: Value) -> Value:
+        x, y = alike(x, y)
+        return x.wrap(instruction(x.builder, x.ir, y.ir))
+
+    return compute
+
+
+def _within_one(compute: Callable[[Value], Value]) -> Callable[[Value], Value]:
+    def bounded(x: Value) -> Value:
+        result = compute(x)
+        return select(result > 1.0, 1.0, select(result < -1.0, -1.0, result))
+
+    return bounded
 
 
 def _either(g: Value, first: Value) -> tuple[Value, Value]:
@@ -81,6 +106,7 @@ OPERATIONS: dict[str, Operation] = {
         lambda c, x, y: select(c != 0.0, x, y), lambda g, r, c, x, y: (None, *_either(g, c != 0.0))
     ),
     "remainder": Operation(e.remainder, lambda g, r, x, y: (g, -g * e.floor(x / y))),
+    "nearest_remainder": Operation(_in_libm("remainder"), lambda g, r, x, y: (g, -g * e.rint(x / y))),
     "power": Operation(e.power, _power_adjoints),
     "hypot": Operation(e.hypot, lambda g, r, x, y: (g * x / r, g * y / r)),
     "arctan2": Operation(e.arctan2, lambda g, r, y, x: (g * x / (x * x + y * y), -g * y / (x * x + y * y))),
@@ -89,9 +115,15 @@ OPERATIONS: dict[str, Operation] = {
     "exp": _unary(e.exp, lambda r, x: r),
     "expm1": _unary(e.expm1, lambda r, x: r + 1.0),
     "log": Operation(e.log, lambda g, r, x: (g / x,)),
+    "log2": _unary(_in_libm("log2"), lambda r, x: (1 / math.log(2)) / x),
+    "log10": _unary(_in_libm("log10"), lambda r, x: (1 / math.log(10)) / x),
+    "exp2": _unary(_in_libm("exp2"), lambda r, x: r * math.log(2)),
+    "cbrt": _unary(e.cbrt, lambda r, x: (1 / 3) / (r * r)),
     "log1p": Operation(e.log1p, lambda g, r, x: (g / (x + 1.0),)),
     "sin": _unary(e.sin, lambda r, x: e.cos(x)),
     "cos": _unary(e.cos, lambda r, x: -e.sin(x)),
+    "bounded sin": _unary(_within_one(e.sin), lambda r, x: e.cos(x)),
+    "bounded cos": _unary(_within_one(e.cos), lambda r, x: -e.sin(x)),
     "tan": _unary(e.tan, lambda r, x: r * r + 1.0),
     "sinh": _unary(e.sinh, lambda r, x: e.cosh(x)),
     "cosh": _unary(e.cosh, lambda r, x: e.sinh(x)),
@@ -99,12 +131,12 @@ OPERATIONS: dict[str, Operation] = {
     "arctan": _unary(e.arctan, lambda r, x: 1.0 / (x * x + 1.0)),
     "arcsin": _unary(e.arcsin, lambda r, x: 1.0 / e.sqrt(1.0 - x * x)),
     "arccos": _unary(e.arccos, lambda r, x: -1.0 / e.sqrt(1.0 - x * x)),
-    "arcsinh": _unary(lambda x: x.libm("asinh"), lambda r, x: 1.0 / e.sqrt(x * x + 1.0)),
-    "arccosh": _unary(lambda x: x.libm("acosh"), lambda r, x: 1.0 / e.sqrt(x * x - 1.0)),
+    "arcsinh": _unary(_in_libm("asinh"), lambda r, x: 1.0 / e.sqrt(x * x + 1.0)),
+    "arccosh": _unary(_in_libm("acosh"), lambda r, x: 1.0 / e.sqrt(x * x - 1.0)),
     "arctanh": _unary(lambda x: (e.log1p(x) - e.log1p(-x)) * 0.5, lambda r, x: 1.0 / (1.0 - x * x)),
-    "erf": _unary(lambda x: x.libm("erf"), lambda r, x: _erf_slope(x)),
-    "erfc": _unary(lambda x: x.libm("erfc"), lambda r, x: -_erf_slope(x)),
-    "gammaln": _unary(lambda x: x.libm("lgamma"), lambda r, x: _digamma(x)),
+    "erf": _unary(_in_libm("erf"), lambda r, x: _erf_slope(x)),
+    "erfc": _unary(_in_libm("erfc"), lambda r, x: -_erf_slope(x)),
+    "gammaln": _unary(_in_libm("lgamma"), lambda r, x: _digamma(x)),
     "floor": Operation(e.floor),
     "rint": Operation(e.rint),
     "less": _condition(operator.lt),
@@ -115,3 +147,17 @@ OPERATIONS: dict[str, Operation] = {
     "logical_or": _condition(lambda x, y: (x != 0.0) | (y != 0.0)),
     "logical_not": _condition(lambda x: x == 0.0),
 }
+
+_multiply = _without_flags(ir.IRBuilder.fmul)
+_EXACTLY: dict[str, Callable[..., Value]] = {
+    "add": _without_flags(ir.IRBuilder.fadd),
+    "subtract": _without_flags(ir.IRBuilder.fsub),
+    "divide": _without_flags(ir.IRBuilder.fdiv),
+    "multiply": _multiply,
+    "square": lambda x: _multiply(x, x),
+    "power": _in_libm("pow"),
+    **{name: _in_libm(name) for name in ("exp", "expm1", "log", "log1p", "hypot")},
+    **{name: _in_libm(name) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
+    **{f"arc{name}": _in_libm(f"a{name}") for name in ("sin", "cos", "tan", "tan2", "tanh")},
+}
+OPERATIONS |= {EXACT + name: replace(OPERATIONS[name], compute=each) for name, each in _EXACTLY.items()}

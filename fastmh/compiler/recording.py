@@ -15,6 +15,7 @@ from fastmh.compiler.capture import Capture, Part
 from fastmh.compiler.cloning import Clone, bare_function, copy_data
 from fastmh.compiler.graph import Graph, Node, NotRecordable, Symbol, TooLarge, choose
 from fastmh.compiler.libraries import BUILTINS, symbolic_version
+from fastmh.compiler.precision import settle
 from fastmh.compiler.symbolic import adopt
 
 Shape = tuple[int, ...]
@@ -77,7 +78,7 @@ def _explore(graph: Graph, run: Callable[[], np.ndarray]) -> np.ndarray:
 def _record(
     capture: Capture, shapes: Sequence[Shape], most_nodes: int, data: list[Part], merge: bool
 ) -> Recording:
-    graph = Graph(most_nodes)
+    graph = Graph(most_nodes, verbatim=True)
     inputs = [
         _symbols(graph, [("input", array, index) for index in range(math.prod(shape))], shape, True)
         for array, shape in enumerate(shapes)
@@ -116,7 +117,7 @@ def _record(
 
     result = _explore(graph, run)
     outputs = [graph.number_of(value) for value in result.flat]
-    return Recording(graph.nodes, outputs, result.shape, [part.index for part in data])
+    return Recording(*settle(graph.nodes, outputs, most_nodes), result.shape, [part.index for part in data])
 
 
 def record(capture: Capture, shapes: Sequence[Shape], most_nodes: int) -> Recording | None:

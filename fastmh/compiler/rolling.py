@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fastmh.compiler.graph import LEAVES, Node, TooLarge
+from fastmh.compiler.operations import EXACT
 from fastmh.compiler.table import digest
 from fastmh.compiler.templates import CONSTANT, SLOT, Template, cost_of, sources_of, template_of
 from fastmh.compiler.terms import split_terms, summands, use_counts, without_walls
@@ -153,10 +154,19 @@ def _flatten_sums(nodes: list[Node], roots: list[int]) -> dict[int, list[tuple[i
     return long_sums
 
 
+def _running_totals(nodes: list[Node]) -> set[int]:
+    """The partial sums of long sums whose order must be kept. With a slot each, they too make a loop."""
+    widths: dict[int, int] = {}
+    for number, node in enumerate(nodes):
+        if node[0] in (EXACT + "add", EXACT + "subtract"):
+            widths[number] = min(FEWEST_TERMS + 1, widths.get(node[1], 1) + widths.get(node[2], 1))
+    return {number for number, width in widths.items() if width > FEWEST_TERMS}
+
+
 def _statements(nodes: list[Node], roots: list[int], effect: Effect) -> tuple[list[_Statement], list[int]]:
     nodes += [("output", root) for root in roots]
     outputs = list(range(len(nodes) - len(roots), len(nodes)))
-    long_sums = _flatten_sums(nodes, outputs)
+    long_sums, totals = _flatten_sums(nodes, outputs), _running_totals(nodes)
 
     # A node belongs to the statement that all its users belong to. If they differ, it gets a slot.
     shared = -1
@@ -166,7 +176,7 @@ def _statements(nodes: list[Node], roots: list[int], effect: Effect) -> tuple[li
         node = nodes[number]
         if number not in owner or node[0] in LEAVES:
             continue
-        if owner[number] == shared or number in long_sums:
+        if owner[number] == shared or number in long_sums or number in totals:
             slots.add(number)
             owner[number] = number
         for position, operand in enumerate(node[1:]):

@@ -62,19 +62,15 @@ UFUNCS: dict[str, Callable[..., Any]] = {name: _operation(name) for name in OPER
     "reciprocal": lambda x: 1.0 / x,
     "ceil": lambda x: -np.floor(-x),
     "trunc": lambda x: np.copysign(np.floor(abs(x)), x),
-    "sign": lambda x: choose(x > 0, 1.0, choose(x < 0, -1.0, x)),
+    "sign": lambda x: choose(x > 0, 1.0, choose(x < 0, -1.0, abs(x))),
     "clip": lambda x, low, high: np.minimum(np.maximum(x, low), high),
-    "log2": lambda x: np.log(x) / math.log(2),
-    "log10": lambda x: np.log(x) / math.log(10),
-    "exp2": lambda x: np.exp(x * math.log(2)),
-    "cbrt": lambda x: np.copysign(abs(x) ** (1 / 3), x),
     "deg2rad": lambda x: x * (math.pi / 180),
     "radians": lambda x: x * (math.pi / 180),
     "isnan": lambda x: x != x,
     "isinf": lambda x: abs(x) == math.inf,
     "isfinite": lambda x: abs(x) < math.inf,
     "expit": lambda x: 1.0 / (1.0 + np.exp(-x)),
-    "xlogy": lambda x, y: choose(x == 0, 0.0, x * np.log(y)),
+    "xlogy": lambda x, y: choose((x == 0) & (y == y), 0.0, x * np.log(y)),
 }
 
 
@@ -101,6 +97,20 @@ def adopt(value: Any) -> Any:
     if isinstance(value, np.ndarray) and value.dtype == object:
         return value.view(Symbols) if value.ndim else value[()]
     return type(value)(map(adopt, value)) if type(value) in (list, tuple) else value
+
+
+def _is_pairwise(array: np.ndarray, axis: Any = 0, keepdims: bool = False, **others: Any) -> bool:
+    """Whether NumPy's sum is not simply from left to right."""
+    if others or array.size < 8:
+        return False
+    return axis is None or (axis in (-1, array.ndim - 1) and array.shape[-1] >= 8)
+
+
+def _sums(array: np.ndarray, axis: Any = 0, keepdims: bool = False) -> np.ndarray:
+    rows = array.reshape(-1, array.size if axis is None else array.shape[-1])
+    totals = np.array([_operation("sum")(*row) if is_symbolic(row) else sum(row) for row in rows], object)
+    kept = (1,) * array.ndim if axis is None else (*array.shape[:-1], 1)
+    return totals.reshape(kept if keepdims else () if axis is None else kept[:-1])
 
 
 def _array_ufunc(
@@ -135,8 +145,11 @@ def _array_ufunc(
             raise TooLarge
         if ufunc is np.add and method in ("reduce", "accumulate"):
             arrays = [np.asarray(np.frompyfunc(as_number, 1, 1)(arrays[0]), object)]
-        # An identity, even none, tells NumPy that the reduction may span several axes.
-        result = getattr(np.frompyfunc(each, ufunc.nin, 1, identity=None), method)(*arrays, **keywords)
+        if ufunc is np.add and method == "reduce" and _is_pairwise(arrays[0], **keywords):
+            result = _sums(arrays[0], **keywords)
+        else:
+            # An identity, even none, tells NumPy that the reduction may span several axes.
+            result = getattr(np.frompyfunc(each, ufunc.nin, 1, identity=None), method)(*arrays, **keywords)
     if out is None:
         return adopt(result)
     if out[0].dtype != object:
@@ -177,11 +190,65 @@ def _nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = LARGEST_FLOAT, neginf: 
     return np.where(x != x, nan, np.where(x == math.inf, posinf, np.where(x == -math.inf, neginf, x)))
 
 
+class _Ranked:
+    """A value that compares as NumPy sorts, with NaN above everything."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = _plain(value)
+
+    def __lt__(self, other: "_Ranked") -> bool:
+        x, y = self.value, other.value
+        return bool((x < y) | ((x == x) & (y != y)))
+
+
+def _ranked(values: Any) -> np.ndarray:
+    return np.asarray(np.frompyfunc(_Ranked, 1, 1)(as_objects(values)), object)
+
+
+def _by_rank(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda values, *args, **keywords: function(_ranked(values), *args, **keywords)
+
+
+def _sort(values: Any, axis: Any = -1, **keywords: Any) -> Any:
+    order = np.argsort(_ranked(values), axis, **keywords)
+    return adopt(np.take_along_axis(as_objects(values), order, axis))
+
+
+def _median(values: Any) -> Any:
+    ordered = _sort(np.ravel(as_objects(values)))
+    middle = _mean(ordered[(ordered.size - 1) // 2 : ordered.size // 2 + 1])
+    return choose(ordered[-1] != ordered[-1], math.nan, middle)
+
+
+def _unless_symbolic(function: Callable[..., Any]) -> Callable[..., Any]:
+    def of_numbers(*args: Any, **keywords: Any) -> Any:
+        if is_symbolic([*args, *keywords.values()]):
+            raise NotRecordable(f"{function.__name__} overlooks NaN in an array of objects")
+        return function(*_numbers(args), **keywords)
+
+    return of_numbers
+
+
 def _fold(ufunc: np.ufunc) -> Callable[..., Any]:
     return lambda x, axis=None: ufunc.reduce(adopt(np.atleast_1d(as_objects(x))) != 0, axis=axis)
 
 
+ORDERING: dict[Any, Callable[..., Any]] = {
+    np.sort: _sort,
+    np.median: _median,
+    np.argsort: _by_rank(np.argsort),
+    np.argpartition: _by_rank(np.argpartition),
+    np.argmax: _by_rank(np.argmax),
+    np.argmin: lambda values, *args, **keywords: np.argmax(_ranked(-as_objects(values)), *args, **keywords),
+    np.searchsorted: lambda a, v, side="left": np.searchsorted(_ranked(a), _ranked(v), side),
+    **{
+        function: _unless_symbolic(function)
+        for function in (np.partition, np.percentile, np.quantile, np.unique, np.digitize, np.lexsort)
+    },
+}
+
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
+    **ORDERING,
     np.where: lambda *operands: adopt(np.frompyfunc(choose, 3, 1)(*map(as_objects, operands))),
     np.dot: functools.partial(_product, np.dot),
     np.vdot: lambda x, y: _product(np.dot, np.ravel(x), np.ravel(y)),
@@ -217,6 +284,14 @@ class Symbols(np.ndarray):
     __array_function__: Any = _array_function
     dot, mean, var, std = _method(np.dot), _method(np.mean), _method(np.var), _method(np.std)
     round, any, all = _method(np.round), _method(np.any), _method(np.all)
+    argsort, argmax, argmin = _method(np.argsort), _method(np.argmax), _method(np.argmin)
+    argpartition, searchsorted = _method(np.argpartition), _method(np.searchsorted)
+
+    def sort(self, *args: Any, **keywords: Any) -> None:
+        self[...] = _sort(self, *args, **keywords)
+
+    def partition(self, kth: Any, axis: Any = -1, *args: Any, **keywords: Any) -> None:
+        self.sort(axis)
 
     def astype(self, dtype: Any, *args: Any, **keywords: Any) -> Any:
         if np.dtype(dtype) in (float, object):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from fastmh.compiler.graph import LEAVES, Node
-from fastmh.compiler.operations import OPERATIONS
+from fastmh.compiler.operations import EXACT, OPERATIONS
 from fastmh.simd.value import Value, select
 
 # A step is (operation, *earlier steps), or a leaf: (source,), where the source is an input array's number,
@@ -13,6 +13,7 @@ Template = tuple[tuple[Any, ...], ...]
 SLOT, CONSTANT = -1, -2
 CHEAP = frozenset(
     {"output", "add", "subtract", "multiply", "negative", "square", "absolute", "select", "less"}
+    | {EXACT + name for name in ("add", "subtract", "multiply", "square")}
 )
 ELEMENTARY_COST = 30
 QUICKER_IN_LIBM = frozenset({"exp", "log"})

@@ -1,6 +1,7 @@
 """An energy as a sum of terms. These functions append nodes to the list that they are given."""
 
 from fastmh.compiler.graph import LEAVES, Node
+from fastmh.compiler.operations import EXACT
 
 # Sums shorter than this are not worth multiplying out.
 LONG_SUM = 4
@@ -24,13 +25,28 @@ def _append(nodes: list[Node], *node: object) -> int:
 
 
 def summands(nodes: list[Node], root: int, uses: list[int]) -> list[tuple[int, bool]]:
-    """The (node, is negated) pairs that `root` adds up, looking through sums that nothing else uses."""
-    found, pending = [], [(root, False)]
+    """The (node, is negated) pairs that `root` adds up, looking through sums that nothing else uses.
+
+    A short sum in brackets stays whole, as does a first difference: its parts may be large and cancel.
+    """
+
+    def is_sum(number: int) -> bool:
+        return nodes[number][0] in ("add", "subtract") and (number == root or uses[number] == 1)
+
+    def width(number: int, depth: int = LONG_SUM - 1) -> int:
+        return sum(width(each, depth - 1) for each in nodes[number][1:]) if depth and is_sum(number) else 1
+
+    def stays_whole(number: int, bracketed: bool) -> bool:
+        if bracketed:
+            return width(number) < LONG_SUM
+        return number != root and nodes[number][0] == "subtract" and width(number, 2) == 2
+
+    found, pending = [], [(root, False, False)]
     while pending:
-        number, negated = pending.pop()
+        number, negated, bracketed = pending.pop()
         node = nodes[number]
-        if node[0] in ("add", "subtract") and (number == root or uses[number] == 1):
-            pending += [(node[2], negated != (node[0] == "subtract")), (node[1], negated)]
+        if is_sum(number) and not stays_whole(number, bracketed):
+            pending += [(node[2], negated != (node[0] == "subtract"), True), (node[1], negated, False)]
         else:
             found.append((number, negated))
     return found
@@ -60,7 +76,7 @@ def split_terms(nodes: list[Node], root: int) -> list[int]:
         name, *operands = nodes[number]
         if uses[number] == 1 and name in ("add", "subtract"):
             widths[number] = widths[operands[0]] + widths[operands[1]]
-        elif uses[number] == 1 and name in ("multiply", "divide", "negative"):
+        elif uses[number] == 1 and name in ("multiply", EXACT + "multiply", "divide", "negative"):
             wide = [widths[operand] for operand in operands if widths[operand] >= LONG_SUM]
             if len(wide) == 1 and (name != "divide" or widths[operands[0]] >= LONG_SUM):
                 widths[number] = wide[0]

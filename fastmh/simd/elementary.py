@@ -188,6 +188,14 @@ def hypot(x: Value, y: Value) -> Value:
     return rarely(~((result > 1e-150) & (result < 1e150)), result, lambda: x.libm("hypot", y))
 
 
+def cbrt(x: Value) -> Value:
+    """C's own is a bit too high at 27, so a step of Newton's method follows."""
+    root = x.libm("cbrt")
+    square = root * root
+    excess = fma(square, root, -x) + fma(root, root, -square) * root
+    return select((abs(x) > 1e-290) & (abs(x) < 1e300), root - excess / (3.0 * square), root)
+
+
 def power(x: Value, y: Value) -> Value:
     """Its relative error is about |y log x| roundings."""
     x, y = alike(x, y)
@@ -209,4 +217,4 @@ def remainder(x: Value, y: Value) -> Value:
         left = x.libm("fmod", y)
         return select((left != 0.0) & ((left < 0.0) != (y < 0.0)), left + y, left)
 
-    return rarely(~(inside & (abs(quotient) < 2.0**20)), result, exactly)
+    return copysign(rarely(~(inside & (abs(quotient) < 2.0**20)), result, exactly), y)

@@ -16,9 +16,6 @@ KERNEL_OPTIONS: dict[str, Any] = {
     "boundscheck": False,
 }
 
-# Never "nnan" or "ninf": they delete the comparisons that forbidden states rely on.
-SAFE_FASTMATH = {"reassoc", "contract", "arcp", "nsz"}
-
 
 def inline(function: Callable[..., Any]) -> Any:
     """Compile a kernel's helper into its callers, without reference counts. Python cannot call it."""

@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
+from fastmh.compiler.applying import Bench
 from tests.compiler.routes import compile_by, run_program, values
 
 CONSTANTS = st.sampled_from(["0.5", "2", "-1.25", "3.0", "DATA[1]"])
@@ -116,6 +117,79 @@ def test_values_gradients_and_local_terms(define, source, size, lanes):
         np.testing.assert_allclose(
             after - before, in_python(energy, moved) - in_python(energy, states), 1e-8, 1e-8
         )
+
+
+# Each of these is exact in floats, or is rounded to a whole number, so the routes must agree to the bit.
+STEPPED = st.recursive(
+    st.sampled_from(["x[0]", "x[1]", "x[2]", "(x[0] / 49)", "(x[1] * 0.1)"]),
+    lambda inner: st.one_of(
+        st.builds(
+            str.format,
+            st.sampled_from(
+                [
+                    *("np.floor({})", "np.ceil({})", "np.rint({})", "np.trunc({})", "np.sign({})"),
+                    *("np.floor(np.log10({}))", "np.ceil(np.log2({}))", "np.floor(np.sqrt({}))"),
+                    *("np.floor(np.rint({}) ** -2)", "np.ceil(np.rint({}) ** -3)", "({} ** -1)"),
+                    "(({} + 2.0**53) - 2.0**53)",
+                ]
+            ),
+            inner,
+        ),
+        st.builds(
+            str.format,
+            st.sampled_from(
+                [
+                    *("({} // {})", "({} % {})", "({} / {})", "({} * 0.1 - {} * 0.1)", "({} + {})"),
+                    *("max({}, {})", "np.minimum({}, {})", "(1.0 if {} < {} else 0.5)"),
+                ]
+            ),
+            inner,
+            inner | st.sampled_from(["49", "0.1", "-3", "7.0"]),
+        ),
+    ),
+    max_leaves=5,
+)
+WHOLE = st.recursive(
+    st.sampled_from(["x[0]", "x[1]", "x[2]", "np.int64(x[0] / 49)"]),
+    lambda inner: st.builds(
+        str.format,
+        st.sampled_from(
+            ["({} // {})", "({} % {})", "({} - {})", "({} * {})", "({} + {}) ** 2", "max({}, {})"]
+        ),
+        inner,
+        inner | st.sampled_from(["49", "-3", "2"]),
+    ),
+    max_leaves=4,
+)
+DELICATE = [0.0, -0.0, 1, -1, 3, -7, 8, 10, 49, -49, 98, 1000, 0.5, 2.5, 0.3, np.nan, np.inf, -np.inf]
+
+
+def assert_same_to_the_bit(define, route, results, states, example):
+    function = define(f"def energy(x):\n    return np.array([{', '.join(results)}])")
+    compiled = compile_by(route, function, example)
+    for batch in states:
+        inputs = Bench().scratch((3, 8), example.dtype)
+        inputs[0] = batch.T
+        routine, output = compiled.bind([inputs], Bench(), 8)
+        routine()
+        np.testing.assert_array_equal(np.asarray(output[0]).T, in_python(function, batch))
+
+
+@pytest.mark.parametrize("route", ["recorded", "numba"])
+@settings(max_examples=8, derandomize=True, deadline=None, phases=[Phase.generate])
+@given(st.lists(STEPPED, min_size=12, max_size=12))
+def test_roundings_negative_powers_and_nan(define, route, expressions):
+    results = [f"np.floor(1024 * {each})" for each in expressions]
+    states = np.random.default_rng(0).choice(DELICATE, (60, 8, 3))
+    assert_same_to_the_bit(define, route, results, states, np.array([1.37, 2.91, 4.43]))
+
+
+@settings(max_examples=5, derandomize=True, deadline=None, phases=[Phase.generate])
+@given(st.lists(WHOLE, min_size=8, max_size=8))
+def test_integer_division(define, expressions):
+    results = [f"1.0 * {each}" for each in expressions] + [f"(1.0 * ({expressions[0]} % 3)) ** -2"]
+    states = np.random.default_rng(0).choice([0, 1, -1, 3, -7, 49, -49, 98], (30, 8, 3))
+    assert_same_to_the_bit(define, "numba", results, states, np.array([5, 11, 17]))
 
 
 def test_a_short_ranged_energy_splits_and_its_code_does_not_grow():

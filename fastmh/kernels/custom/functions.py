@@ -13,6 +13,7 @@ from fastmh.compiler.capture import Capture
 from fastmh.compiler.cloning import Clone
 from fastmh.compiler.user import UserFunction, args_for
 from fastmh.errors import EnergyError
+from fastmh.kernels.custom.integers import DoesNotFit, guarded, has_integers
 
 # The `beta` and `limit` at which a local move takes every allowed change, and none.
 ALWAYS, NEVER = (0.0, math.inf), (0.0, -math.inf)
@@ -74,6 +75,15 @@ class MoveFunction:
         """The proposed state (perhaps `state`, changed in place), the claimed rise, and the log_ratio."""
         raise NotImplementedError
 
+    def _call(self, state: Any, *inputs: Any) -> Any:
+        try:
+            return self.user.python(guarded(state), *inputs)
+        except TypeError as error:
+            # NumPy's refusal of `integers += floats` has no public class.
+            if type(error).__name__ == "UFuncTypeError" and has_integers(state):
+                raise DoesNotFit from error
+            raise
+
     def _require_seeded(self, state: Any) -> None:
         source = self.user.capture.random
         if source is None and not self.user.capture.transparent and not self.user.effects.remembers:
@@ -90,6 +100,7 @@ class MoveFunction:
 class ProposalFunction(MoveFunction):
     def __init__(self, name: str, move: moves.Proposal, args: tuple[Any, ...], state: Any) -> None:
         self.user = UserFunction(name, move.f, _arguments("f(x, rng)", move.f, args), [(state, trial_rng())])
+        self.user.capture.checks_stores = has_integers(state)
         self.shape, self.size = np.shape(state), np.size(state)
         self._require_seeded(state)
 
@@ -98,7 +109,7 @@ class ProposalFunction(MoveFunction):
         return isinstance(result, tuple) and len(result) == 2 and np.size(result[0]) == self.size
 
     def advance(self, state: Any, rng: np.random.Generator) -> tuple[Any, None, float]:
-        result = self.user.python(state.copy(), rng)
+        result = self._call(state.copy(), rng)
         given, log_ratio = result if self.is_pair(result) else (result, 0.0)
         try:
             proposed = np.asarray(given)
@@ -156,6 +167,7 @@ class LocalFunction(MoveFunction):
         seed = self._allowed_seed(propose, state)
         self._require_no_shared_sets(propose, attempt, state, seed)
         self.user = UserFunction(name, attempt, (), [(state, trial_rng(seed), *ALWAYS)])
+        self.user.capture.checks_stores = has_integers(state)
         self._require_seeded(state)
         if self.user.effects.written:
             self._require_no_hidden_state(state)
@@ -196,7 +208,7 @@ class LocalFunction(MoveFunction):
                     raise _shared_state(self.user.name)
 
     def attempt(self, state: Any, rng: Any, beta: float, limit: float) -> tuple[bool, float, float]:
-        accept, rise, log_ratio = self.user.python(state, rng, beta, limit)
+        accept, rise, log_ratio = self._call(state, rng, beta, limit)
         if not rise > -math.inf:
             raise EnergyError(
                 f"the move's delta_energy is {'NaN' if rise != rise else rise} at the state {shown(state)}; "

@@ -7,6 +7,7 @@ import numpy as np
 from numba.core import types
 
 from fastmh.compiler.applying import as_given
+from fastmh.compiler.arithmetic import DOES_NOT_FIT
 from fastmh.compiler.generator import load_generator, new_generator, save_generator
 from fastmh.compiler.per_lane import take
 from fastmh.compiler.routine import Routine, allocating_kernel
@@ -17,10 +18,6 @@ from fastmh.kernels.custom.binding import Binding, by_lane
 from fastmh.kernels.custom.functions import trial_rng
 from fastmh.kernels.custom.rehearsal import Run
 from fastmh.simd.options import by_type
-
-DOES_NOT_FIT = (
-    "the Proposal gave a value that the state's integers cannot hold; for real states, give a start of floats"
-)
 
 
 def _split(result: Any, paired: bool) -> Any:

@@ -1,6 +1,5 @@
 """What a function's state is under the user's own moves: its type, its bookkeeping, and who reads that."""
 
-import contextlib
 import copy
 import dataclasses
 import math
@@ -13,6 +12,7 @@ from fastmh import moves
 from fastmh.compiler.cloning import call_quietly
 from fastmh.inputs import numeric_array
 from fastmh.kernels.custom.functions import TRIALS, first_array, move_function, name_of, trial_rng
+from fastmh.kernels.custom.integers import DoesNotFit
 from fastmh.kernels.request import Request
 from fastmh.kernels.vectors.energy import start_states
 
@@ -53,14 +53,7 @@ class Starts:
         # One move's floats may be what makes another's.
         for _ in listed:
             for move in listed if self.states.dtype != float else ():
-                try:
-                    kind = self._type_after(move)
-                except TypeError as error:
-                    # NumPy's refusal of `integers += floats` has no public class.
-                    if type(error).__name__ != "UFuncTypeError":
-                        raise
-                    kind = float
-                self.states = self.states.astype(np.result_type(self.states, kind))
+                self.states = self.states.astype(np.result_type(self.states, self._type_after(move)))
 
     def _require_tuples(self, given: list[Any], listed: list[Any]) -> None:
         if not all(_is_tuple_state(start) and len(start) == len(given[0]) for start in given):
@@ -76,22 +69,32 @@ class Starts:
         state = self.states.astype(dtype or self.states.dtype)[0]
         return (state, *(part[0].copy() for part in self.bookkeeping)) if self.is_tuple else state
 
-    def function(self, move: Any) -> Any:
-        return move_function(name_of(move, self.request.moves or []), move, self.request.args, self.example())
+    def function(self, move: Any, dtype: Any = None) -> Any:
+        name = name_of(move, self.request.moves or [])
+        return move_function(name, move, self.request.args, self.example(dtype))
 
     def _type_after(self, move: Any) -> type:
         """Floats if the move returns them, or would write fractions that integers silently drop."""
-        function, rng, real, kinds = self.function(move), trial_rng(), self.example(float), {"b"}
+        rng, real, kinds, takes_floats = trial_rng(), self.example(float), {"b"}, True
         with np.errstate(all="ignore"):
-            # It fails if it needs integers, as indices perhaps.
-            with contextlib.suppress(Exception):
+            try:
+                function = self.function(move, float)
                 for _ in range(TRIALS_FOR_FRACTIONS):
                     after, _, log_ratio = function.advance(real, rng)
                     real = after if log_ratio > -math.inf else real
-            if np.any(first_array(real) % 1 > 0):
+            except Exception as error:
+                # These are how it fails if it needs integers, as indices or for bitwise operators.
+                takes_floats = not isinstance(error, IndexError | TypeError)
+            if takes_floats and np.any(first_array(real) % 1 > 0):
                 return float
-            if isinstance(move, moves.Proposal):
-                kinds = {function.advance(self.example(), rng)[0].dtype.kind for _ in range(TRIALS)}
+            try:
+                function = self.function(move)
+                if isinstance(move, moves.Proposal):
+                    kinds = {function.advance(self.example(), rng)[0].dtype.kind for _ in range(TRIALS)}
+            except DoesNotFit:
+                if not takes_floats:
+                    raise
+                return float
         return float if "f" in kinds else bool if kinds == {"b"} else np.int64
 
     def wander(self, steps: int) -> Iterator[tuple[Any, Any, float | None]]:

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from fastmh.compiler.applying import Bench, Compiled, as_given
+from fastmh.compiler.cloning import call_quietly
 from fastmh.errors import EnergyError
 from fastmh.inputs import numeric_array
 from fastmh.kernels.request import Request
-from fastmh.targets import Function
+from fastmh.targets import USE_LOGARITHMS, Function
 
 PROBES = 3
 UNKNOWN_COST = 200  # per coordinate
@@ -97,10 +98,20 @@ class Energy:
         self.compiled = Compiled(
             "target", _as_energy(target), request.args, examples, lanes, check=_require_number
         )
+        if self.form == "density":
+            self._require_in_range(starts[:1] if further else starts, further)
         self._bench: Any = None
         # Roughly, in vector operations: choices that weigh costs go by this, since they may not use timings.
         recorded = self.compiled.recorded
         self.cost = 4 * self.size + (recorded.values.cost if recorded else UNKNOWN_COST * self.size)
+
+    def _require_in_range(self, starts: np.ndarray, further: Sequence[Any]) -> None:
+        for state in map(as_given, starts):
+            energy = call_quietly(self.compiled.user.python, (state, *further))
+            if np.isinf(energy):
+                cause = "0: it is forbidden, or has underflowed" if energy > 0 else "inf: it has overflowed"
+                message = f"the density at the start {state} is {cause}. Start elsewhere, or {USE_LOGARITHMS}"
+                raise EnergyError(message, state)
 
     def allows(self, states: np.ndarray) -> np.ndarray:
         return ((states >= self.low) & (states <= self.high)).reshape(len(states), -1).all(1)

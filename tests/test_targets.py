@@ -1,0 +1,39 @@
+"""Densities at the ends of the range of floats."""
+
+import numpy as np
+import pytest
+
+import fastmh
+from fastmh.targets import require_no_underflow
+from tests.harness import assert_agrees
+
+
+def gaussian(x, offset):
+    return np.exp(-offset - x * x / 2)
+
+
+DENSITY = fastmh.from_density(gaussian)
+
+
+def checked(start, offset, **settings):
+    result = fastmh.sample(DENSITY, start, args=(offset,), draws=4000, rng=1, **settings)
+    require_no_underflow(DENSITY, result.energy)
+    return result
+
+
+@pytest.mark.parametrize(("offset", "temperature"), [(740.0, 1.0), (0.0, [1.0, 1000.0])])
+def test_chains_that_keep_to_subnormal_densities_are_refused(offset, temperature):
+    with pytest.raises(ValueError, match="from_log_density"):
+        checked(0.0, offset, temperature=temperature)
+
+
+@pytest.mark.parametrize("offset", [800.0, -800.0])
+def test_a_start_beyond_the_range_of_floats_is_explained(offset):
+    with pytest.raises(fastmh.EnergyError, match="from_log_density"):
+        checked(0.0, offset)
+
+
+def test_a_tail_that_underflows_does_no_harm():
+    """The start's density is subnormal, and so are those of many proposals."""
+    result = checked(38.0, 0.0, move=fastmh.moves.RandomWalk(30.0), warmup=0, thin=20)
+    assert_agrees(result.estimate(np.minimum(result.states, 0) ** 2), 0.5)
