@@ -91,6 +91,17 @@ def _choose_exact_power(base: Any, exponent: Any) -> Any:
     return lambda base, exponent: power(base, exponent)
 
 
+def power_in_place(base: Any, exponent: Any) -> Any:
+    """`base **= exponent`."""
+
+
+@by_type(power_in_place)
+def _choose_power_in_place(base: Any, exponent: Any) -> Any:
+    if isinstance(base, types.Array):
+        return lambda base, exponent: operator.ipow(base, exponent)
+    return lambda base, exponent: power(base, exponent)
+
+
 def remainder(value: Any, period: Any) -> Any:
     """`value % period`. An index just beyond a periodic box, which is the usual case, needs no division."""
 

@@ -20,7 +20,16 @@ ADDITIONS, SUBTRACTIONS = (operator.add, operator.iadd), (operator.sub, operator
 PRODUCTS, DIVISIONS = (operator.mul, operator.imul), (operator.truediv, operator.itruediv)
 POWERS = (operator.pow, operator.ipow)
 _SMOOTH_OPERATORS = (*ADDITIONS, *PRODUCTS, operator.matmul, operator.neg, operator.pos)
-_CARRIERS = {"cast", "getattr", "build_tuple", "exhaust_iter", "getiter", "iternext", "pair_first"}
+_CARRIERS = {
+    "cast",
+    "getattr",
+    "build_tuple",
+    "exhaust_iter",
+    "getiter",
+    "iternext",
+    "pair_first",
+    "static_getitem",
+}
 _OF_SHAPE = {"size", "shape", "ndim", "dtype"}
 # The names of library functions and of methods, by what they do to an error in the last bit.
 _IGNORING = {"len", "isfinite", "isnan", "isinf", "zeros_like", "empty_like", "ones_like"}
@@ -81,7 +90,9 @@ def _uses(function: Any, node: Any, need: Need, helpers: set[str]) -> Iterator[t
         need = careful if name in _SMOOTH else Need.EXACT if name in _STEPS else max(need, Need.ORDERED)
     elif node.op == "pair_second" or (node.op == "getattr" and node.attr in _OF_SHAPE):
         return
-    elif node.op not in (*_CARRIERS, "getitem", "static_getitem"):
+    elif node.op == "getitem":
+        yield node.index, Need.ORDERED
+    elif node.op not in _CARRIERS:
         need = max(need, Need.ORDERED)
     yield from ((variable, need) for variable in variables)
 

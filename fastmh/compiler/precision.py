@@ -136,7 +136,8 @@ def _pairwise(terms: list[Any], add: Callable[[Any, Any], Any]) -> Any:
 def settle(nodes: list[Node], outputs: list[int], most_nodes: int) -> tuple[list[Node], list[int]]:
     """A verbatim graph and its outputs, with each operation in the quickest form that its need allows."""
     graph, needs = Graph(most_nodes), _needs(nodes, outputs)
-    unfused, new = _unfused(nodes, needs), {}
+    unfused = _unfused(nodes, needs)
+    new: dict[int, int] = {}
     added = {operand for number in needs if nodes[number][0] in SUMS for operand in nodes[number][1:]}
 
     def value(number: int) -> Any:

@@ -98,6 +98,8 @@ class Rewriter:
             divides = self._number(node.fn is operator.itruediv)
             self._called(arithmetic.require_same_kind, node.lhs, node.rhs, divides)
             node.rhs = self._called(idioms.apart, node.lhs, node.rhs)
+        if node.fn is operator.ipow:
+            return self._call(arithmetic.power_in_place, node.lhs, node.rhs)
         return node
 
     def _power(self, node: Any, need: Need) -> Any:
@@ -105,10 +107,9 @@ class Rewriter:
         if isinstance(exponent, float) or (isinstance(exponent, int) and 0 <= exponent <= 2):
             return node
         # Python's 10 ** -k and 10 ** floor(x) may be fractions, and a variable has only one type here.
-        rounded = self._defined(node.rhs, "op") == "call" and any(
-            flows.constant_of(self.function, self._defined(node.rhs, "func")) is each
-            for each in flows.TO_INTEGERS
-        )
+        # But 2 ** int(x) is often a size or an index.
+        maker = flows.constant_of(self.function, self._defined(node.rhs, "func"))
+        rounded = need < Need.ORDERED if maker is int else any(maker is each for each in flows.TO_INTEGERS)
         negative = isinstance(exponent, int) and exponent < 0
         if negative or rounded or self._defined(node.rhs, "fn") is operator.neg:
             base = self._assigned(self._binary(operator.mul, self._number(1.0), base))

@@ -18,10 +18,11 @@ WIDTHS = np.array([1.0, 2.0])
 
 def whole_numbers(x):
     i, j = int(x[0]), int(x[1])
-    k = np.int64(j)
+    k, inverse = np.int64(j), x[2 ** int(x[0] > 100)]
+    inverse **= -2
     wrapped = (i % PERIOD, i % -PERIOD, np.int64(i) % k, np.int64(i) // k, int(i / 49) * 49)
     powers = (2**-j, 10 ** math.floor(x[1]), (abs(i) + 1) ** -2, (1.0 * k) ** -2, x[1] ** (-3 * abs(k)))
-    return np.array([*wrapped, (-1) ** abs(j), 3 ** abs(j)]).sum() + np.array(powers)
+    return np.array([*wrapped, (-1) ** abs(j), 3 ** abs(j)]).sum() + np.array([*powers, inverse])
 
 
 def test_division_and_powers_are_those_of_python():

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 
+import fastmh
 from fastmh.compiler.cloning import call_quietly
 from tests.compiler.routes import compile_by, run_program, values
 
@@ -60,6 +61,15 @@ def test_a_cosine_is_never_above_one():
         return np.arccos(np.cos(x[0])) + np.sqrt(1 - np.sin(x[1]) ** 2)
 
     assert_as_in_python("recorded", energy, [[0, np.pi / 2], [np.pi, -np.pi / 2]], 1e-15)
+
+
+def test_steps_inside_the_kernel_of_a_pair():
+    def terraces(r):
+        return np.floor(np.log10(1000 * (r / r))) + np.floor((49 * np.sign(r)) / 49) + (r / 3) ** -2
+
+    fluid = fastmh.models.Particles(8, terraces, cutoff=1.5, density=0.25)
+    result = fastmh.sample(fluid, draws=5, warmup=5, chains=1, temperature=50, keep_states=True, rng=1)
+    np.testing.assert_allclose(result.energy[0], [fluid.energy(state) for state in result.states[0]])
 
 
 def zeros_with_signs(x):

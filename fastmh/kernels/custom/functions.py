@@ -13,7 +13,7 @@ from fastmh.compiler.capture import Capture
 from fastmh.compiler.cloning import Clone
 from fastmh.compiler.user import UserFunction, args_for
 from fastmh.errors import EnergyError
-from fastmh.kernels.custom.integers import DoesNotFit, guarded, has_integers
+from fastmh.kernels.custom.integers import explaining_fractions, guarded, has_integers
 
 # The `beta` and `limit` at which a local move takes every allowed change, and none.
 ALWAYS, NEVER = (0.0, math.inf), (0.0, -math.inf)
@@ -76,13 +76,10 @@ class MoveFunction:
         raise NotImplementedError
 
     def _call(self, state: Any, *inputs: Any) -> Any:
-        try:
+        if not self.user.capture.checks_stores:
+            return self.user.python(state, *inputs)
+        with explaining_fractions(state):
             return self.user.python(guarded(state), *inputs)
-        except TypeError as error:
-            # NumPy's refusal of `integers += floats` has no public class.
-            if type(error).__name__ == "UFuncTypeError" and has_integers(state):
-                raise DoesNotFit from error
-            raise
 
     def _require_seeded(self, state: Any) -> None:
         source = self.user.capture.random
@@ -223,7 +220,7 @@ class LocalFunction(MoveFunction):
 
 def move_function(name: str, move: Any, args: tuple[Any, ...], state: Any) -> Any:
     kind = ProposalFunction if isinstance(move, moves.Proposal) else LocalFunction
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), explaining_fractions(state):
         return kind(name, move, args, state)
 
 

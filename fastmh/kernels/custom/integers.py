@@ -1,5 +1,7 @@
 """Integer states for a move that runs in Python, where NumPy would cut a fraction off without a word."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -44,6 +46,17 @@ def has_integers(state: Any) -> bool:
     if isinstance(state, tuple):
         return any(map(has_integers, state))
     return isinstance(state, np.ndarray) and state.dtype.kind in "biu"
+
+
+@contextlib.contextmanager
+def explaining_fractions(state: Any) -> Iterator[None]:
+    """Turn NumPy's refusal of `integers += floats`, which has no public class, into ours."""
+    try:
+        yield
+    except TypeError as error:
+        if type(error).__name__ == "UFuncTypeError" and has_integers(state):
+            raise DoesNotFit from error
+        raise
 
 
 def guarded(state: Any) -> Any:

@@ -75,10 +75,17 @@ class Starts:
 
     def _type_after(self, move: Any) -> type:
         """Floats if the move returns them, or would write fractions that integers silently drop."""
+        try:
+            function = self.function(move)
+        except DoesNotFit as misfit:
+            try:
+                self.function(move, float)
+            except (IndexError, TypeError):
+                raise misfit from None
+            return float
         rng, real, kinds, takes_floats = trial_rng(), self.example(float), {"b"}, True
         with np.errstate(all="ignore"):
             try:
-                function = self.function(move, float)
                 for _ in range(TRIALS_FOR_FRACTIONS):
                     after, _, log_ratio = function.advance(real, rng)
                     real = after if log_ratio > -math.inf else real
@@ -88,7 +95,6 @@ class Starts:
             if takes_floats and np.any(first_array(real) % 1 > 0):
                 return float
             try:
-                function = self.function(move)
                 if isinstance(move, moves.Proposal):
                     kinds = {function.advance(self.example(), rng)[0].dtype.kind for _ in range(TRIALS)}
             except DoesNotFit:
