@@ -114,7 +114,8 @@ def calls_made(run, failing=None):
     sys.settrace(trace)
     try:
         run()
-    except Injected:
+    except (Injected, ValueError):
+        # A leader that fails closes its store, which another rank may notice before it hears why.
         places["raised"] = None
     finally:
         sys.settrace(None)
@@ -184,10 +185,11 @@ def differences(folder, comm):
     attempt("target", everywhere={"target": in_python(centre=float(last))})
     for error in (SystemExit(3), KeyboardInterrupt(), Local("unpicklable")):
         attempt(type(error).__name__, everywhere={"target": in_python(error=comm.rank == 1 and error)})
-    with pytest.MonkeyPatch.context() as patch:
-        # The other ranks' disks do not have the store.
-        patch.setattr(Path, "exists", Path.exists if comm.rank == 0 else lambda _: False)
-        attempt("unshared", everywhere={"store": folder / "unshared"})
+    if Path("/proc/self/cwd").exists():
+        # The same path leads each rank to a folder of its own, as a node's own disk would.
+        (folder / f"node {comm.rank}").mkdir()
+        with contextlib.chdir(folder / f"node {comm.rank}"):
+            attempt("unshared", everywhere={"store": "/proc/self/cwd/run"})
     with warnings.catch_warnings():
         warnings.simplefilter("error", fastmh.ConvergenceWarning)
         attempt("warning")

@@ -78,10 +78,11 @@ def test_ranks_that_differ_end_alike(tmp_path):
         "SystemExit": "SystemExit: 3",
         "KeyboardInterrupt": "Interrupted",
         "Local": ".*unpicklable",
-        "unshared": "ValueError: store .* rank 1 cannot see it",
         "warning": "ConvergenceWarning",
         "share": "ValueError: .*draws=.*memory",
     }
+    if sys.platform == "linux":
+        expected["unshared"] = "ValueError: store .* not every MPI rank sees"
     for name in ("draws", "chains", "temperature", "args", "store", "steps", "target"):
         expected[name] = f"ValueError: rank . and rank 0 differ in .*{name}"
     for ends in on_ranks(3, "differences", tmp_path):

@@ -94,7 +94,6 @@ class Driver:
         with contextlib.ExitStack() as opened:
             if self.archive:
                 opened.enter_context(self.archive)
-                self._require_shared(self.archive)
             self._begin(stretch, after)
             self._owe_a_draw()
             # The store is closed within `running`, so that SIGTERM never leaves it locked.
@@ -108,14 +107,6 @@ class Driver:
         if pacer.stop == "interrupted":
             self.ranks.signals.pending.add(signal.SIGINT)
         return None
-
-    def _require_shared(self, archive: Archive) -> None:
-        with self.ranks.together():
-            if not archive.path.exists():
-                raise ValueError(
-                    f"store '{archive.path}' was opened by rank 0, but rank {self.ranks.rank} cannot see it; "
-                    "put it on a file system that all the nodes share"
-                )
 
     def _begin(self, stretch: Stretch, after: Outcome | None) -> None:
         saved = self.archive.saved() if self.archive else [after] if after else []

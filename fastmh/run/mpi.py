@@ -77,6 +77,8 @@ class MpiRanks(Ranks):
             origin = int(-entries[FAILED])
             packed = self._all.bcast(_packed(error) if error is not None and rank == origin else None, origin)
             self._failure = _unpacked(origin, *packed) if error is None else error
+            if error is not None and rank != origin and not isinstance(error, Interrupted):
+                error.add_note(f"Rank {origin} failed too, which may be the cause:\n{packed[1]}")
         elif entries[HIGHEST] != -entries[LOWEST]:
             self._failure = RuntimeError("the ranks are out of step; every rank must make the same call")
         self._left = entries[HIGHEST] == Purpose.LEAVE
