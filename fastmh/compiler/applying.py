@@ -1,5 +1,6 @@
 """A user's function applied to the lanes of arrays, by the fastest route that is right for it."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, Protocol
@@ -85,6 +86,7 @@ class Compiled:
         if array.dtype.kind not in "biuf":
             raise ValueError(f"{self.name} must return real numbers, not {result!r:.80}")
         self._check(array)
+        self.user.known.append((inputs, array.copy()))
         return array
 
     @functools.cached_property
@@ -101,25 +103,48 @@ class Compiled:
                 continue
         return cases
 
-    def _agrees(self) -> bool:
-        """Whether the route that is set gives what Python does."""
-        bench, cases = Bench(), self._cases
-        inputs = [
+    def _on_bench(self) -> Callable[[tuple[Any, ...]], np.ndarray]:
+        """The route that is set, as a function of one tuple of inputs."""
+        bench = Bench()
+        arrays = [
             bench.scratch((*np.shape(each), self.lanes), dtype)
-            for each, dtype in zip(cases[0][0], self._dtypes, strict=True)
+            for each, dtype in zip(self._examples[0], self._dtypes, strict=True)
         ]
         output = bench.scratch((*self.shape, self.lanes))
-        routine = self._routine(inputs, output, bench, 1)
+        routine = self._routine(arrays, output, bench, 1)
+
+        def value(inputs: tuple[Any, ...]) -> np.ndarray:
+            for array, each in zip(arrays, inputs, strict=True):
+                array[0] = np.asarray(each)[..., None]
+            with np.errstate(all="ignore"):
+                routine()
+            return np.array(output[0, ..., 0])
+
+        return value
+
+    @functools.cached_property
+    def value(self) -> Callable[[tuple[Any, ...]], np.ndarray]:
+        """The function as kernels see it, for one tuple of inputs."""
+        return self._on_bench()
+
+    def on_examples(self) -> np.ndarray:
+        """Its values on the examples, with NaN where it fails."""
+        values, value = np.full((len(self._examples), *self.shape), np.nan), self._on_bench()
+        for index, inputs in enumerate(self._examples):
+            with contextlib.suppress(Exception):
+                values[index] = value(inputs)
+        return values
+
+    def _agrees(self) -> bool:
+        """Whether the route that is set gives what Python does."""
+        cases, value_at = self._cases, self._on_bench()
         sizes = [np.abs(value[np.isfinite(value)], dtype=float).max(initial=0) for _, value in cases]
         tolerance = 1e-5 if self.user.capture.has_float32 else 1e-9
         for example, expected in cases:
-            for array, value in zip(inputs, example, strict=True):
-                array[0] = np.asarray(value)[..., None]
             try:
-                routine()
+                found = value_at(example)
             except Exception:
                 return False
-            found = np.asarray(output[0, ..., 0])
             if found.shape != expected.shape or not np.allclose(
                 found, expected, tolerance, tolerance * min(1.0, max(sizes)) + 1e-300, True
             ):

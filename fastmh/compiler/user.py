@@ -77,10 +77,35 @@ class UserFunction:
             else remembered(("effects", capture.key), lambda: observe_effects(capture, examples))
         )
         self._aliased = any(map(capture.shares_memory, self.effects.written))
-        self._examples = examples
+        self._examples, self._given = examples, (function, args)
+        self._size = 1000 + sum(np.size(part.value) for part in capture.parts if part.kind == "array")
+        self._size += sum(getattr(each, "size", 1) for each in examples[0])
+        self.known: list[tuple[tuple[Any, ...], np.ndarray]] = []  # inputs, and Python's values
+        self._pace = remembered(("pace", capture.key), lambda: [0.0])
         self._own: Callable[..., Any] = lambda *inputs: function(*inputs, *args)
         # A dispatcher may hold stale globals, and would compile itself only for us to check one value.
         self.python = Clone(capture) if capture.has_dispatchers and not self._aliased else self._own
+
+    @property
+    def seconds(self) -> float:
+        """How long comparing it with Python takes, going by the last time and the size of its data."""
+        return self._pace[0] * self._size
+
+    @seconds.setter
+    def seconds(self, seconds: float) -> None:
+        self._pace[0] = seconds / self._size
+
+    def has_changed(self) -> bool:
+        """Whether its data is no longer what was captured, as may happen before `extend`."""
+        captures = self.capture, Capture(*self._given)
+        first, second = (
+            [fingerprint_captured(root, self.effects.written) for root in (each.function, each.args)]
+            for each in captures
+        )
+        # Data inside another library's object shows only in the function's values.
+        return first != second or not all(
+            np.array_equal(call_quietly(self.python, inputs), value, True) for inputs, value in self.known
+        )
 
     @property
     def obstacle(self) -> str | None:

@@ -12,6 +12,7 @@ from fastmh.compiler.applying import Compiled, as_given
 from fastmh.compiler.routine import Routine
 from fastmh.compiler.table import Blocked
 from fastmh.compiler.user import UserFunction, args_for
+from fastmh.compiler.verify import require_same_value
 from fastmh.kernels.request import Request
 from fastmh.kernels.slots import Slots
 from fastmh.memory import require_memory
@@ -24,6 +25,8 @@ CACHE_LINE = 64
 ARENA_BYTES = 8192
 
 OBSERVABLE_NODES = 50_000
+# Gaps between compiled code and Python that do not count. That in an energy is in units of T.
+NEGLIGIBLE_ENERGY, NEGLIGIBLE_OBSERVATION = 1e-3, 1e-9
 Adopted = TypeVar("Adopted", bound=Any)
 
 
@@ -100,6 +103,9 @@ class Layout:
     packed_shape: tuple[int, ...] | None = None  # set when `states` gives np.packbits of spins of this shape
     pressure: float | None = None
     reads_bookkeeping = False  # whether the energy needs more than `states`, so that `energy_of` cannot serve
+    keeps_energy = True  # whether `energy` is true after every step, and not only at a draw
+    # Gives the energies, (block, lane), from scratch. It is None if no function of the user's decides them.
+    recounted: Callable[[], np.ndarray] | None = None
     splits_blocks = False  # whether a move spreads one block over threads
 
     def __init__(self, request: Request, chains: int, lanes: int) -> None:
@@ -128,6 +134,10 @@ class Layout:
         # After a kernel fails, each is called with a block, and raises if it knows what happened there.
         self.explainers: list[Callable[[int], None]] = []
         self.functions: list[UserFunction] = []
+        # For each compiled function: what compares it with Python, at the state in a block and lane.
+        self.audits: list[tuple[UserFunction, Callable[[int, int], None]]] = []
+        # By the name of a function: its values on inputs that are the same in every process.
+        self.on_examples: dict[str, Callable[[], np.ndarray]] = {}
         self.calls_python = self.calls_numba = False
         self.route = "built in"
         # For the result: see `About` and `Record`.
@@ -200,10 +210,10 @@ class Layout:
     def with_role(self, *roles: Role) -> dict[str, Blocked]:
         return {name: array for name, array in self.arrays.items() if self.roles[name] in roles}
 
-    def run(self, routines: list[Routine], n: int = 0) -> None:
-        """Run routines on every block, from Python."""
+    def run(self, routines: list[Routine], n: int = 0, blocks: Sequence[int] = ()) -> None:
+        """Run routines from Python, on these blocks or else on all."""
         for routine in routines:
-            for block in range(self.slots.blocks):
+            for block in blocks or range(self.slots.blocks):
                 try:
                     routine(n, block)
                 except Exception as error:
@@ -240,18 +250,35 @@ class Layout:
         examples = [real, *self.other_examples(real)]
         args = args_for(function, len(states), self.request.args)
         name, dtypes = f"observables[{name!r}]", [array.dtype for array in states]
-        compiled = self.adopt(
-            Compiled(name, function, args, examples, self.lanes, most_nodes=OBSERVABLE_NODES, dtypes=dtypes)
+        compiled = Compiled(
+            name, function, args, examples, self.lanes, most_nodes=OBSERVABLE_NODES, dtypes=dtypes
         )
-        return compiled.bind(states, self, self.live)
+        return self.bind_observable(compiled, states)
+
+    def bind_observable(self, compiled: Compiled, states: list[Blocked]) -> tuple[Routine, Blocked]:
+        routine, output = compiled.bind(states, self, self.live)
+
+        def compare(block: int, lane: int) -> None:
+            self.run([routine], blocks=[block])
+            inputs = tuple(column(array, block, lane) for array in states)
+            require_same_value(compiled.user, inputs, output[block, ..., lane], NEGLIGIBLE_OBSERVATION)
+
+        self.adopt(compiled, compare)
+        return routine, output
 
     def other_examples(self, inputs: tuple[Any, ...]) -> list[tuple[Any, ...]]:
         """More inputs like these real ones, on which to check a compiled observable against Python."""
         return []
 
-    def adopt(self, compiled: Adopted) -> Adopted:
-        """Take on a user's function: explain its failures, honour its route, and know it in a store."""
+    def adopt(self, compiled: Adopted, compare: Callable[[int, int], None] | None = None) -> Adopted:
+        """Take on a user's function: explain its failures, honour its route, and know it in a store.
+
+        `compare` checks it against Python at the state in a block and lane.
+        """
         self.explainers.append(compiled.explain)
+        self.on_examples[compiled.name] = compiled.on_examples
+        if compare and compiled.route != "python":
+            self.audits.append((compiled.user, compare))
         self.calls_python |= compiled.route == "python"
         self.calls_numba |= compiled.route == "numba"
         self.functions.append(compiled.user)
@@ -273,12 +300,17 @@ class Layout:
         ]
         return energies
 
-    def require_same_energies(self) -> None:
-        """After a store is restored: refuse a change of target that its fingerprint could not see."""
+    def negligible_energy(self, block: int, lane: int) -> float:
+        return NEGLIGIBLE_ENERGY / float(self.beta[block, lane])
 
     def temperature_range(self) -> tuple[float, float]:
         """Where to start and end an annealing. It must be the same on every rank."""
         raise NotImplementedError
+
+
+def column(array: np.ndarray, block: int, lane: int) -> Any:
+    """One slot's part of a (block, ..., lane) array, as users' functions get it."""
+    return as_given(np.asarray(array)[block, ..., lane])
 
 
 def lanes_last(values: np.ndarray) -> np.ndarray:

@@ -38,7 +38,7 @@ class Recorder(Event):
 
     def __init__(self, layout: Layout, prepare: list[Routine], sources: dict[str, Blocked]) -> None:
         self.sources = sources
-        self._prepare = prepare  # the table below has only their addresses
+        self.prepare = prepare
         groups, lanes = layout.slots.groups, layout.lanes
         shape = (groups, len(sources), layout.slots.group_size * lanes)
         starts, self._destinations = np.zeros(shape, np.int64), np.zeros(shape, np.int64)

@@ -1,5 +1,6 @@
 """What a layout is asked to set up."""
 
+import time
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,6 +28,7 @@ class Request:
     rank: int = 0
     ranks: int = 1
     team: Team = field(default_factory=Team)
+    made: float = field(default_factory=time.perf_counter)
 
     @property
     def start_name(self) -> str:

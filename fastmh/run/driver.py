@@ -21,6 +21,7 @@ from fastmh.run.archive import Archive
 from fastmh.run.clock import Clock
 from fastmh.run.engine import Engine
 from fastmh.run.footprint import FEWER_DRAWS, require_room_to_gather
+from fastmh.run.function_values import FunctionValues
 from fastmh.run.length import MOST_STEPS
 from fastmh.run.outcome import Outcome, make_record
 from fastmh.run.progress import Progress
@@ -46,6 +47,8 @@ class Driver:
     def __post_init__(self) -> None:
         self._lock = threading.Lock()
         self.previous: Outcome | None = None  # the round before this one
+        if self.archive:
+            self.engine.function_values = FunctionValues(self.engine.layout, self.tracks[0].recorder)
 
     def run(
         self,
@@ -117,8 +120,11 @@ class Driver:
             self.engine.restore(last.snapshot.step, last.snapshot.arrays, last.snapshot.memory)
             if self.archive:
                 self.engine.seconds = {name: self.archive.info[name] for name in self.engine.seconds}
-                with self.ranks.together():
-                    self.engine.layout.require_same_energies()
+            with self.ranks.together():
+                at_draw = (
+                    last.draws > 0 and last.snapshot.step == last.tape.stretch.warmup + last.recorded_steps
+                )
+                self.engine.require_same_functions(last.snapshot, at_draw)
             if self.rounds:
                 self.previous, stretch = next(iter(earlier), None), last.tape.stretch
                 if last.tape.capacity < last.draws < stretch.draws:

@@ -10,6 +10,8 @@ import numpy as np
 
 from fastmh.kernels.layout import Layout, Role, Tuner
 from fastmh.kernels.loop import Event, Loop
+from fastmh.run.audit import Auditor
+from fastmh.run.function_values import PREFIX, FunctionValues, require_same_energies
 from fastmh.run.pacing import Pacer
 from fastmh.run.ranks import Ranks
 from fastmh.run.tuning import Tuning, window_around
@@ -48,7 +50,9 @@ class Engine:
         window_of = window_of or functools.partial(window_around, first_round=layout.first_round)
         self.tuning = Tuning(layout, ranks, tuners, window_of)
         self.pacer = Pacer(Loop(layout, events + self.tuning.events), ranks)
+        self._auditor = Auditor(layout)
         self._lent: Snapshot | None = None
+        self.function_values: FunctionValues | None = None  # set for a stored run
 
     def use(self, ranks: Ranks) -> None:
         self.tuning.ranks = self.pacer.ranks = ranks
@@ -62,15 +66,29 @@ class Engine:
         if warming and reached > self.step:
             for name, mark in self._marks.items():
                 mark[...] = self.layout.tallies[name]
-        self.step = reached
-        self.seconds["warmup_seconds" if warming else "sampling_seconds"] += time.perf_counter() - started
+        moved, self.step, seconds = reached > self.step, reached, time.perf_counter() - started
+        self.seconds["warmup_seconds" if warming else "sampling_seconds"] += seconds
+        if moved and self.pacer.stop in (None, "out of time"):
+            self._auditor.after_chunk(seconds, closing=reached == limit)
 
     def snapshot(self) -> Snapshot:
         """The arrays are copied only when the engine next moves, since a state may fill most of memory."""
         if self._lent is None:
             moves = [{"name": mover.name, **mover.describe()} for mover in self.layout.movers]
-            self._lent = Snapshot(self.step, self.pacer.arrays, self.tuning.memory(), moves)
+            arrays, memory = self.pacer.arrays, self.tuning.memory()
+            if self.function_values:
+                memory |= self.function_values.on_examples
+                arrays = arrays | (self.function_values.on_states() if self.pacer.settle() else {})
+            self._lent = Snapshot(self.step, arrays, memory, moves)
         return self._lent
+
+    def require_same_functions(self, stored: Snapshot, at_draw: bool) -> None:
+        """After restoring a snapshot: refuse a change of data that no fingerprint could see."""
+        # Compiled functions have their own copy of their data, which lasts as long as this process.
+        if self.function_values or self.layout.calls_python:
+            require_same_energies(self.layout, at_draw)
+        if self.function_values:
+            self.function_values.require_same(stored.memory, stored.arrays)
 
     def release(self) -> None:
         """Promise that the last snapshot is no longer needed, which saves copying it."""
@@ -85,5 +103,5 @@ class Engine:
         arrays = dict(arrays)
         self._take_back()
         self.pacer.restore(arrays)
-        self.tuning.remember(dict(memory))
+        self.tuning.remember({name: array for name, array in memory.items() if not name.startswith(PREFIX)})
         self.step = step

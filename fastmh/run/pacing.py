@@ -78,6 +78,13 @@ class Pacer:
             array[...] = arrays[name]
         self.arrays, self.torn = self._live, False
 
+    def settle(self) -> bool:
+        """Whether the layout holds `arrays` and can be measured at once. It is made to, if it can be."""
+        # Only a chunk of Python has surely ended. Measuring takes about as long as a step.
+        if not self.is_whole and self.loop.layout.calls_python and self.step_seconds < GRACE_SECONDS:
+            self.restore(self.arrays)
+        return self.is_whole
+
     def advance(self, first: int, limit: int) -> int:
         """Run one chunk towards `limit`, and return the step reached. That is `first` if it was given up."""
         clock, pending = self.clock, self.ranks.signals.pending

@@ -1,19 +1,22 @@
 """What the user's moves share: a generator for each chain, the choice of route, and the way into a model."""
 
+import contextlib
+import copy
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 import fastmh.compiler.choices  # noqa: F401 (it completes the compiled generator)
-from fastmh.compiler.applying import as_given
 from fastmh.compiler.generator import GENERATOR_WORDS, SPARE, load_numpy, save_numpy
 from fastmh.compiler.routine import Kernel, Routine, call, python_routine
 from fastmh.compiler.table import Blocked, Entry, entry, per_block
 from fastmh.compiler.user import refusal, remembered
-from fastmh.kernels.custom.functions import move_function, name_of, trial_rng
+from fastmh.compiler.verify import mismatch
+from fastmh.kernels.custom.functions import TRIALS, first_array, move_function, name_of, shown, trial_rng
 from fastmh.kernels.custom.rehearsal import AsCompiled, Rehearse, agree
-from fastmh.kernels.layout import Layout, Role
+from fastmh.kernels.layout import Layout, Role, column  # noqa: F401
 from fastmh.simd import inline
 from fastmh.simd.random import seed_streams
 
@@ -37,7 +40,11 @@ class Binding:
         seeds = np.array([seed.generate_state(3 * lanes, np.uint64) for seed in layout.block_seeds()])
         self.generators[..., :SPARE] = seed_streams(seeds.reshape(-1, 3, lanes)).swapaxes(1, 2)
         self._busy = layout.scratch((1,), np.int64)
-        layout.functions.append(self.function.user)
+        user = self.function.user
+        layout.functions.append(user)
+        # A move that adapts as it runs is bound to propose something else later.
+        if not (user.effects.remembers or user.effects.written):
+            layout.on_examples[user.name] = functools.partial(self._outcomes, state_of(0, 0))
 
     def routine(self, kernel: Kernel, in_python: InPython, rehearse: Rehearse, **arguments: Any) -> Routine:
         """The kernel if numba runs the function as Python does, and otherwise `in_python` for each lane."""
@@ -52,8 +59,7 @@ class Binding:
                     compiled = kernel(**arguments)
                 except Exception as error:
                     return refusal(error)
-                with np.errstate(all="ignore"):
-                    same = agree(layout, rehearse, compiled, self._lanes_in_python(in_python, 0, AsCompiled))
+                same = agree(layout, rehearse, compiled, self._lanes_in_python(in_python, 0, AsCompiled))
                 return None if same else DIFFERS
 
             key = (kernel.function.__name__, entry(arguments).reader.key)
@@ -61,13 +67,33 @@ class Binding:
         self.mover.describe = lambda: {"route": "numba" if reason is None else "python"}
         if reason is None:
             layout.explainers.append(self._explain)
-            layout.calls_numba = True
-            return kernel(**arguments)
+            layout.calls_numba, compiled = True, kernel(**arguments)
+
+            def compare(block: int, lane: int) -> None:
+                runs = compiled, self._lanes_in_python(in_python, 0, AsCompiled)
+                if not agree(layout, rehearse, *runs, block, trials=1) and not user.has_changed():
+                    state = self.state_of(block, lane)
+                    raise mismatch(
+                        user, f"differs from Python on chains such as that at {shown(state)}", state
+                    )
+
+            layout.audits.append((user, compare))
+            return compiled
         user.warn_slow(reason)
         layout.calls_python = True
         return python_routine(
             [self._lanes_in_python(in_python, block) for block in range(layout.slots.blocks)]
         )
+
+    def _outcomes(self, state: Any) -> np.ndarray:
+        """For each of a few seeds: a weighted sum of the proposed state, the rise and the log_ratio."""
+        outcomes = np.full((TRIALS, 3), np.nan)
+        weights = np.random.default_rng(0).random(np.size(first_array(state)))
+        for seed, row in enumerate(outcomes):
+            with contextlib.suppress(Exception), np.errstate(all="ignore"):
+                after, rise, log_ratio = self.function.advance(copy.deepcopy(state), trial_rng(seed))
+                row[:] = np.ravel(first_array(after)) @ weights, rise or 0.0, log_ratio
+        return outcomes
 
     def _lanes_in_python(
         self, in_python: InPython, block: int, generator: type = np.random.Generator
@@ -95,10 +121,6 @@ class Binding:
             rng = load_numpy(trial_rng(), np.asarray(self.generators)[block, lane - 1])
             with np.errstate(all="ignore"):
                 self.function.advance(self.state_of(block, lane - 1), rng)
-
-
-def column(array: np.ndarray, block: int, lane: int) -> Any:
-    return as_given(np.asarray(array)[block, ..., lane])
 
 
 def by_lane(array: Any) -> Any:

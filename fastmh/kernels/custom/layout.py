@@ -13,10 +13,9 @@ from fastmh.compiler.routine import Routine
 from fastmh.compiler.table import Blocked
 from fastmh.compiler.user import UserFunction, args_for
 from fastmh.kernels.custom import add_custom_move
-from fastmh.kernels.custom.binding import column
 from fastmh.kernels.custom.functions import TRIALS
 from fastmh.kernels.custom.starts import Starts, of_parts, readings
-from fastmh.kernels.layout import OBSERVABLE_NODES, Role
+from fastmh.kernels.layout import OBSERVABLE_NODES, Role, column
 from fastmh.kernels.request import Request
 from fastmh.kernels.vectors.energy import Energy
 from fastmh.kernels.vectors.layout import VectorLayout, chains_and_lanes
@@ -119,7 +118,7 @@ class CustomLayout(VectorLayout):
                 compiled = Compiled(
                     label, of_parts(function, args), (), [example], 1, most_nodes=OBSERVABLE_NODES
                 )
-                return self.adopt(compiled).bind(parts, self, self.live)
+                return self.bind_observable(compiled, parts)
         return super().observe(name, function, states)
 
     def energy_at(self, state: Any) -> float:

@@ -1,4 +1,4 @@
-"""A compiled move is tried against Python before it is used.
+"""A compiled move is tried against Python before it is used, and again as the run goes on.
 
 numba accepts some code that it runs differently: `np.subtract(x, x[0], x)` zeroes a row, then reads it.
 """
@@ -38,8 +38,11 @@ def _close(first: np.ndarray, second: np.ndarray) -> bool:
     return np.allclose(first, second, 0, TOLERANCE * size, equal_nan=True)
 
 
-def agree(layout: Layout, rehearse: Rehearse, compiled: Run, in_python: Run) -> bool:
-    """Whether both do the same from the same states and random numbers. The layout is left as it was."""
+@np.errstate(all="ignore")
+def agree(
+    layout: Layout, rehearse: Rehearse, compiled: Run, in_python: Run, block: int = 0, trials: int = 0
+) -> bool:
+    """Whether both do the same from this block's states and random numbers. The layout is left as it was."""
     arrays = [np.asarray(array)[:1] for array in layout.arrays.values()]
 
     def put(saved: list[np.ndarray]) -> None:
@@ -48,7 +51,8 @@ def agree(layout: Layout, rehearse: Rehearse, compiled: Run, in_python: Run) -> 
 
     start = [array.copy() for array in arrays]
     try:
-        for _ in range(max(2, TRIALS // layout.live[0])):
+        put([np.asarray(array)[block] for array in layout.arrays.values()])
+        for _ in range(trials or max(2, TRIALS // layout.live[0])):
             before = [array.copy() for array in arrays]
             expected = [np.array(each) for each in rehearse(in_python)]
             put(before)

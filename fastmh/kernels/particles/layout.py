@@ -98,6 +98,7 @@ class ParticleLayout(Layout):
     def _add_sums(self) -> None:
         """Sweeps keep the virial true where that is cheap, since it costs half a sweep to recount."""
         tail_energy, tail_pressure = self.model.tail_terms(self.request.args)
+        self.on_examples["pair"] = lambda: np.append(self.survey.sample(self.potential), tail_energy)
         self.recount = measure.recount(self, "energy", self.energy, tail_energy)
         wanted = not self.request.annealing and (tail_pressure != 0 or not self.survey.is_flat)
         sweeps_only = all(isinstance(move, moves.SingleSite) for move in self.request.moves or ())
@@ -182,6 +183,13 @@ class ParticleLayout(Layout):
 
     def other_examples(self, inputs: tuple[Any, ...]) -> list[tuple[Any, ...]]:
         return [tuple(0.97 * (each[::-1] if each.ndim == 2 else each) for each in inputs)]
+
+    def recounted(self) -> np.ndarray:
+        running = np.array(self.energy)
+        self.run([self.recount])
+        found, self.energy[...] = np.array(self.energy), running
+        # A pair at contact may overlap by a rounding error.
+        return np.where(found == math.inf, running, found)
 
     def energy_of(self, state: np.ndarray) -> float:
         return self.model.energy(state, args=self.request.args)

@@ -8,6 +8,7 @@ import numpy as np
 from fastmh.compiler.formula import Formula, evaluate, inlined, inlined_slope
 from fastmh.compiler.routine import Routine, kernel
 from fastmh.compiler.table import Constant
+from fastmh.compiler.verify import require_same_value
 from fastmh.errors import SlowPathWarning
 from fastmh.kernels.layout import Layout
 from fastmh.kernels.particles.expression import RecordedPair, pair_expression
@@ -22,6 +23,8 @@ MOST_RECORDED_KINDS = 6
 NUDGE = 1e-6
 # Where a function is checked against its compiled form, in cutoffs.
 EXAMPLES = np.linspace(0.987, 0.113, 24)
+# The neighbours of a particle at whose distances it is compared again, each time that a run looks.
+COMPARED = 4
 
 
 @inline
@@ -154,11 +157,31 @@ class Potential:
             energy, virial = _called_energy, _called_virial
         if neighbours.kinds > 1:
             _require_symmetry(model, layout.request.args)
-        self.route = layout.adopt(formula).route
+        self._model, self._shifts, self._formula, self._rng = model, shifts, formula, np.random.default_rng(0)
+        self._by_kinds = {tag: pair.formula for pair in pairs or () for tag in pair.tags}
+        self.route = layout.adopt(formula, self._compare).route
         found = {name: getattr(neighbours, name) for name in ("squares", "moved", "found")}
         shared = {**found, "potential": potential, "total": self.total}
         self._terms, self._shared = {"energy": energy, "virial": virial}, shared
         self._add_energy = self.add("energy")
+
+    def _compare(self, block: int, lane: int) -> None:
+        """At the distances from a random particle to some of its neighbours."""
+        model, layout, rng = self._model, self._layout, self._rng
+        positions, box = (np.asarray(layout.arrays[name])[block, ..., 0] for name in ("state", "box"))
+        first, kinds = rng.integers(model.size), model.kinds
+        apart = positions - positions[first]
+        r = np.linalg.norm(apart - box * np.rint(apart / box), axis=1)
+        near = np.flatnonzero((r > 0) & (r < model.cutoffs[kinds[first], kinds] * (1 - 1e-9)))
+        others = rng.permutation(near)[:COMPARED]
+        tags = kinds[first] * self._neighbours.kinds + kinds[others]
+        for other, tag, value in zip(
+            others, tags, self(r[others], tags) + self._shifts.flat[tags], strict=True
+        ):
+            called_with_types = model.types is not None and not self._by_kinds
+            inputs = (r[other], *model.types[[first, other]]) if called_with_types else (r[other],)
+            user = self._by_kinds.get(tag, self._formula).user
+            require_same_value(user, inputs, value, layout.negligible_energy(block, lane))
 
     def change(self, term: Term) -> Routine:
         """A routine that sets `total` to what a move adds."""

@@ -120,6 +120,11 @@ class Survey:
         self.jumps = jumps.reshape(self.kinds**2, *jumps.shape[2:])
         self.jump_reach = float((radii + widths).max(initial=0))
 
+    def sample(self, potential: Callable[..., np.ndarray]) -> np.ndarray:
+        """The potential at a few thousand points of the grid, from every pair of kinds."""
+        every = 1 + self.r.size // 2**12
+        return potential(self.r[:, ::every], self._tags[:, None]).ravel()
+
     @property
     def is_flat(self) -> bool:
         """Whether every allowed state has no energy."""

@@ -64,6 +64,7 @@ class SiteLayout(Layout):
         self._bind_terms()
         measure, self.outputs["magnetization"] = measurement(self)
         self.update_energy.append(measure)
+        self.keeps_energy = False
         self.explainers.append(self._explain_energy)
         self._check_starts()
         for move in request.moves or []:
@@ -87,6 +88,11 @@ class SiteLayout(Layout):
 
     def _state_of(self, block: int, lane: int) -> np.ndarray:
         return self.states({"state": self.state[block : block + 1]})[0, lane]
+
+    def spins_at(self, block: int, lane: int, sites: Any) -> np.ndarray:
+        """One chain's spins at these sites, with a row for each."""
+        spins = np.asarray(self.state)[block, :, :, lane][:, self.arrangement.positions[sites] // self.lanes]
+        return (spins.T if len(spins) > 1 else spins[0]).astype(self.model.dtype)
 
     def _bind_terms(self) -> None:
         arrangement, spins = self.arrangement, self.model.flat(self._state_of(0, 0))
@@ -191,6 +197,10 @@ class SiteLayout(Layout):
             tuple(as_given(random_spins(self.model, self.size, rng).reshape(shape)) for _ in inputs)
             for _ in range(2)
         ]
+
+    def recounted(self) -> np.ndarray:
+        self.run(self.update_energy)
+        return np.array(self.energy)
 
     def energy_of(self, state: np.ndarray) -> float:
         return self.model.energy(state, *self.request.args)

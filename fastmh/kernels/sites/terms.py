@@ -12,6 +12,7 @@ from fastmh.compiler.cloning import call_quietly
 from fastmh.compiler.formula import MOST_NODES, Formula, evaluate
 from fastmh.compiler.recording import record
 from fastmh.compiler.user import UserFunction, args_for
+from fastmh.compiler.verify import require_same_value
 from fastmh.models.spins import BuiltIn
 from fastmh.simd import LANES, gather, lanewise, splat
 from fastmh.simd.options import by_type
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from fastmh.kernels.sites.layout import SiteLayout
 
 WIDEST_TABLE = 256
+# The bonds or sites of a chain on which a term is compared with Python at a time.
+COMPARED = 4
 
 
 @lanewise
@@ -97,8 +100,21 @@ class Term:
                 if model.dtype.kind == "i" and np.ptp(model.values) < WIDEST_TABLE and not varies:
                     self.function, self.data = _table(user, model.values, len(spins), examples[0]), ()
                     layout.functions.append(user)
+                    layout.on_examples[name] = lambda: self.function[0]
                     return
-        self.function = layout.adopt(Formula(name, function, args, floats, layout))
+        formula, rng = Formula(name, function, args, floats, layout), np.random.default_rng(0)
+
+        def compare(block: int, lane: int) -> None:
+            for index in rng.integers(model.lattice.n_bonds if name == "bond" else model.size, size=COMPARED):
+                found = layout.spins_at(
+                    block, lane, model.lattice.bonds[index] if name == "bond" else [index]
+                )
+                row = () if data is None else (data[index] if np.ndim(data) else data,)
+                inputs = tuple(as_given(np.asarray(each)) for each in (*found, *row))
+                negligible = layout.negligible_energy(block, lane)
+                require_same_value(formula.user, inputs, formula.value(inputs), negligible)
+
+        self.function = layout.adopt(formula, None if isinstance(model, BuiltIn) else compare)
         self.route = self.function.route
 
     @property

@@ -12,8 +12,9 @@ from fastmh.compiler.applying import as_given
 from fastmh.compiler.cloning import call_quietly
 from fastmh.compiler.routine import Routine
 from fastmh.compiler.table import Blocked, per_block
+from fastmh.compiler.verify import require_same_value
 from fastmh.errors import EnergyError
-from fastmh.kernels.layout import Layout, Role, lanes_first
+from fastmh.kernels.layout import Layout, Role, column, lanes_first
 from fastmh.kernels.request import Request
 from fastmh.kernels.vectors.default import add_default_moves
 from fastmh.kernels.vectors.energy import Energy, start_states
@@ -26,6 +27,8 @@ from fastmh.simd import LANES
 
 # A function that numba calls chain by chain gains nothing from lanes once it reads this much data.
 HEAVY_DATA = 2000
+# A proposal that rises by this many T is never accepted, whatever its exact energy.
+UNREACHABLE = 50
 
 
 def chains_and_lanes(request: Request, energy: Energy, lanes: int) -> tuple[int, int]:
@@ -53,7 +56,7 @@ class VectorLayout(Layout):
         starts, self.function, chains, lanes = self._plan(request)
         super().__init__(request, chains, lanes)
         self.starts, self.shape, self.coordinates = starts, self.function.shape, self.function.size
-        self.wide, self.route = self.lanes > 1, self.adopt(self.function.compiled).route
+        self.wide, self.route = self.lanes > 1, self.adopt(self.function.compiled, self._compare).route
         self.first_round = 256 if self.route == "python" else 1024
 
         self.x, self.y = (
@@ -127,24 +130,29 @@ class VectorLayout(Layout):
             self._let_python_raise(state, block, lane)
             raise unusable(energies[lane], state, self.slots.chain[block, lane])
 
-    def _recounted(self) -> np.ndarray:
+    def _compare(self, block: int, lane: int) -> None:
+        """At the last proposal too, since a chain never visits what compiled code wrongly forbids."""
+        negligible, user = self.negligible_energy(block, lane), self.function.compiled.user
+        ceiling = self.energy[block, lane] + UNREACHABLE / self.beta[block, lane]
+        trial = self.shaped(np.asarray(self.y))
+        for states in (trial, self.shaped(np.asarray(self.x))):
+            trial[block, ..., lane] = states[block, ..., lane]
+            inputs = tuple(column(array, block, lane) for array in (trial, *self.further))
+            try:
+                self.trial["evaluate"](0, block)
+            except Exception:
+                continue  # no chain is in a state that the function refuses
+            if self.function.allows(np.asarray(inputs[0])[None])[0]:
+                require_same_value(user, inputs, self.trial["energy"][block, lane], negligible, ceiling)
+
+    def recounted(self) -> np.ndarray:
         self.y[...] = self.x
         with np.errstate(divide="ignore"):
             self.run([self.trial["evaluate"]])
         return np.where(self.slots.live, self.trial["energy"], 0.0)
 
-    def require_same_energies(self) -> None:
-        stored, found = np.where(self.slots.live, self.energy, 0.0), self._recounted()
-        changed = ~np.isclose(found * self.beta, stored * self.beta, rtol=1e-4, atol=1e-3)
-        # A noisy energy does not even agree with itself.
-        if changed.any() and np.array_equal(found, self._recounted(), equal_nan=True):
-            raise ValueError(
-                f"target has changed since the store was written: a state of energy {stored[changed][0]:.9g} "
-                f"now has {found[changed][0]:.9g}. Restore its data, or use another store"
-            )
-
     def _start_energies(self) -> None:
-        self.energy[...] = self._recounted()
+        self.energy[...] = self.recounted()
         for block, lane in np.argwhere(~np.isfinite(self.energy)):
             chain, energy = self.slots.chain[block, lane], self.energy[block, lane]
             state = as_given(self.starts[chain % len(self.starts)])
