@@ -10,9 +10,11 @@ import numpy as np
 from fastmh.acceptance import probability, rule_named
 from fastmh.compiler.user import args_for
 from fastmh.inputs import finite_array, positive_number
+from fastmh.labels import by_label
 from fastmh.memory import refusing_memory_errors, require_memory
-from fastmh.models.finite import Finite, stochastic_matrix
+from fastmh.models.finite import Finite, state_labels, stochastic_matrix
 from fastmh.models.spins import Spins
+from fastmh.run.arguments import read_args
 from fastmh.temperatures import temperature_array
 
 MOST_DENSE = 4096
@@ -150,6 +152,7 @@ def detailed_balance_error(P: Any, pi: Any) -> float:
     >>> detailed_balance_error([[0.5, 0.5], [0.125, 0.875]], [0.5, 0.5])
     0.1875
     """
+    pi = by_label("pi", pi, state_labels(P) or state_labels(pi))
     matrix, law = stochastic_matrix("P", P), finite_array("pi", pi)
     if law.shape != matrix.shape[:1]:
         raise ValueError(f"pi has shape {law.shape}, but P has {matrix.shape[0]} states")
@@ -281,7 +284,7 @@ def enumerate(model: Any, temperature: Any = 1.0, *, args: Any = ()) -> Enumerat
     if isinstance(model, Finite):
         energies, sites = model.energies, 1
     elif isinstance(model, Spins):
-        energies, sites = _spin_energies(model, args if type(args) is tuple else (args,)), model.size
+        energies, sites = _spin_energies(model, read_args(args, model)), model.size
     else:
         raise ValueError(f"model={model!r:.80} must be Finite, or a spin model with a list of values")
     if not np.isfinite(lowest := energies.min()):

@@ -139,6 +139,7 @@ def sample(
             target, start, starts=starts, chains=chains, args=args, move=move, acceptance=acceptance,
             threads=threads, temperatures=values, seed=seed, bounds=bounds, tempering=mode == "tempering",
             paired=bool(pairs), rank=ranks.rank, ranks=ranks.size,
+            observables=[(f, 1) for f in observables.values()] + [(f, 2) for f in pairs.values()],
         )  # fmt: skip
         if pairs and (request.chains or 0) % 2:
             raise ValueError(f"pair_observables need an even number of chains, not {request.chains}")

@@ -7,7 +7,7 @@ import pytest
 from scipy.optimize import Bounds
 
 import fastmh
-from fastmh import lattices, models, moves
+from fastmh import exact, lattices, models, moves
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastmh.ConvergenceWarning")
 INF = np.inf
@@ -105,6 +105,12 @@ def test_a_list_of_args_for_a_model():
     model = models.Spins(lattices.chain(4), [-1, 1], lambda a, b, J, K, w: (J * a * b + K) * w, bond_data=2.0)
     found = fastmh.sample(model, args=[1.0, 3.0], move=moves.SingleSite(), draws=1, rng=1)
     assert found.energy[0, -1] == model.energy(found.final[0], 1.0, 3.0)
+    assert exact.enumerate(model, args=[1.0, 3.0]) == exact.enumerate(model, args=(1.0, 3.0))
+
+
+def test_a_list_of_args_for_an_observable():
+    model, observables = models.Ising(lattices.chain(4)), {"sum": lambda s, a, b: a + b}
+    assert fastmh.sample(model, args=[1.0, 3.0], observables=observables, draws=1)["sum"][0, 0] == 4
 
 
 @pytest.mark.parametrize(

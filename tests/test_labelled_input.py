@@ -95,6 +95,9 @@ def test_finite_states_by_label():
     for model in (named, numbered):
         np.testing.assert_allclose(exact.transition_matrix(model), exact.transition_matrix(clean))
     np.testing.assert_allclose(exact.stationary(table[sorted(NAMES)]), exact.stationary(Q))
+    law = pd.Series([1, 2, 4], NAMES) / 7
+    P = pd.DataFrame(exact.transition_matrix(clean), NAMES, NAMES)
+    assert exact.detailed_balance_error(P, law.sort_index()) < 1e-15
 
 
 def test_starts_bounds_and_scales_follow_the_first_start():
@@ -236,6 +239,27 @@ def test_masked_and_ragged_args_mean_what_they_do_in_python():
     args = np.ma.masked_greater([1.0, 99.0], 50), [np.array([2.0]), np.array([3.0, 4.0])]
     found = fastmh.sample(energy, 0.0, args=args, draws=3, warmup=0, rng=1)
     np.testing.assert_allclose(found.energy, sum((found.states - y) ** 2 for y in (1, 2, 3, 4)))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"target": lambda x, y: (y[1] - x) ** 2, "args": np.ma.masked_greater([1.0, 99.0], 50)},
+        {"target": np.square, "observables": {"positive": lambda x: np.ma.masked_less(x, 0)}},
+    ],
+)
+def test_a_function_that_returns_masked_values_is_refused(options):
+    with pytest.raises(ValueError, match="returned has masked entries"):
+        states(start=1.0, draws=200, **options)
+
+
+def test_a_mask_made_inside_a_function_counts():
+    def energy(x):
+        return x @ x + np.sum(np.ma.masked_less(np.append(x, 1.0), -1.5))
+
+    found = fastmh.sample(energy, np.ones(2), draws=300, rng=1)
+    assert found.states.min() < -1.5
+    np.testing.assert_allclose(found.energy, np.apply_along_axis(energy, -1, found.states), atol=1e-12)
 
 
 def test_neither_library_is_imported():

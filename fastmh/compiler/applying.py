@@ -15,6 +15,7 @@ from fastmh.compiler.recorded import Recorded, find_recorded
 from fastmh.compiler.routine import Routine, python_routine
 from fastmh.compiler.table import Blocked, per_block
 from fastmh.compiler.user import UserFunction, forget, refusal, remembered
+from fastmh.inputs import require_unmasked
 
 Route = Literal["recorded", "numba", "python"]
 MOST_NODES = 250_000
@@ -79,6 +80,7 @@ class Compiled:
 
     def _expected(self, inputs: tuple[Any, ...]) -> np.ndarray:
         result = call_quietly(self.user.python, inputs)
+        require_unmasked(f"what {self.name} returned", result)
         try:
             array = np.asarray(result)
         except ValueError:
@@ -222,6 +224,8 @@ class Compiled:
                 value = function(*map(as_given, states))
                 if not isinstance(value, float) and (value is None or np.size(value) != result.size):
                     raise ValueError(f"{name} returned {value!r:.80}, after a result of shape {result.shape}")
+                if not isinstance(value, float):
+                    require_unmasked(f"what {name} returned", value)
                 result[...] = value
 
         return call

@@ -152,6 +152,9 @@ class _Sparse:
 
 def symbolic_version(value: Any) -> Any:
     """What stands for a library's module or function."""
+    home = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
+    if f"{home}.".startswith("numpy.ma."):
+        raise NotRecordable("arrays of symbols cannot hold a mask")
     if isinstance(value, ModuleType):
         return _Module(value) if value.__name__ in _MODULES else value
     if type(value).__module__.startswith("scipy.sparse") and hasattr(value, "tocoo"):

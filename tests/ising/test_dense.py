@@ -7,7 +7,6 @@ import pytest
 import scipy.sparse
 
 import fastmh
-from fastmh import moves
 from fastmh.compiler.fingerprint import fingerprint
 from fastmh.models import QUBO, Ising
 
@@ -46,7 +45,7 @@ def test_the_last_piece_is_checked_too(value, message):
 def test_memory_and_energies(make, energy, form):
     def run(matrix):
         found = fastmh.anneal(make(matrix), steps=3, chains=2, rng=1)
-        result = fastmh.sample(make(matrix), draws=2, warmup=1, chains=2, move=moves.SingleSite(), rng=1)
+        result = fastmh.sample(make(matrix), draws=2, warmup=1, chains=2, rng=1)
         assert found.best_energy == pytest.approx(energy(matrix, found.best_state))
         assert found.energy[0] == pytest.approx(energy(matrix, found.final[0]))
         assert result.energy[0, -1] == pytest.approx(energy(matrix, result.final[0]))

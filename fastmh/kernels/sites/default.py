@@ -99,13 +99,23 @@ def _is_unfrustrated(probe: Probe) -> bool:
     signs = model.J if isinstance(model, Ising | XY | Heisenberg) else probe.preference
     if probe.ferromagnetic or not np.any(signs):
         return probe.ferromagnetic
+    bonds, count = model.lattice.narrow_bonds, 4 * model.size
+    couplings = np.broadcast_to(signs, len(bonds))
+    # Frustration among the first bonds settles it, and dense couplings are then never copied.
+    while _can_all_be_satisfied(bonds[:count], couplings[:count], model.size):
+        if count >= len(bonds):
+            return True
+        count *= 8
+    return False
+
+
+def _can_all_be_satisfied(bonds: np.ndarray, couplings: np.ndarray, size: int) -> bool:
     from scipy.sparse import coo_array, csgraph
 
-    couplings = np.broadcast_to(signs, model.lattice.n_bonds)
     # A node for each site and sign: frustration is a path of satisfied bonds from one sign to the other.
-    first, second = 2 * model.lattice.bonds[couplings != 0].T
+    first, second = 2 * bonds[couplings != 0].T.astype(np.int64)
     second = second + (couplings[couplings != 0] < 0)
     ends = np.concatenate([first, first ^ 1]), np.concatenate([second, second ^ 1])
-    cover = coo_array((np.ones(2 * len(first), bool), ends), shape=(2 * model.size,) * 2)
+    cover = coo_array((np.ones(2 * len(first), bool), ends), shape=(2 * size,) * 2)
     labels = csgraph.connected_components(cover, directed=False)[1]
     return bool(np.all(labels[::2] != labels[1::2]))
