@@ -67,13 +67,14 @@ def sample(
         An energy ``f(x, *args)``, `from_log_density(f)`, `from_density(f)`, or one of `fastmh.models`.
         An energy of ``np.inf`` marks a forbidden state.
     start, starts : array_like
-        One state for all chains, or one per chain. Models have a default.
+        One state for all chains, or one per chain, such as a DataFrame's rows. Models have a default.
     temperature : float, sequence or Tempering
         A sequence gives an independent run at each temperature.
-    args : tuple
+    args : tuple or list
         Passed to the target, and to any other function of yours that has further required parameters.
-    bounds : (low, high)
-        Each a number or one per coordinate. States outside are forbidden.
+        A list is unpacked, as in emcee, if only that fits the function, and refused if it fits both ways.
+    bounds : (low, high), list of pairs, or scipy.optimize.Bounds
+        Each side is a number or one per coordinate, and None is no bound. States outside are forbidden.
     draws, thin : int
         Record `draws` times per chain, each after `thin` more steps (default 1).
     warmup : int
@@ -114,7 +115,7 @@ def sample(
     Raises
     ------
     EnergyError
-        If an energy is NaN or -inf, or the start is forbidden.
+        If an energy is NaN or -inf, the start is forbidden, or compiled code proves to differ from Python.
     Interrupted
         On Ctrl-C. Its ``result`` holds the draws so far.
 
@@ -131,7 +132,7 @@ def sample(
         observables, pairs = _observables(observables, pair_observables)
         path = None if store is None else _store_path(store)
         stored = stored_call(path) if ranks.leads else {}
-        seed = int(stored["rng"]) if rng is None and stored else seed_from(rng)
+        seed = int(stored["rng"]) if rng is None and str(stored.get("rng")).isdecimal() else seed_from(rng)
         stored, seed = ranks.broadcast((stored, seed))
 
         threads = ranks.default_threads() if threads is None else threads

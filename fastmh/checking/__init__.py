@@ -8,6 +8,7 @@ import numpy as np
 from fastmh import moves
 from fastmh.inputs import positive_number, seed_from
 from fastmh.kernels.choose import layout_for
+from fastmh.memory import refusing_memory_errors
 from fastmh.run.setup import make_request
 
 
@@ -41,6 +42,7 @@ class Report:
         return "\n".join(["No fault found." if self.ok else "The move is faulty.", *lines])
 
 
+@refusing_memory_errors("use a smaller system")
 def check(
     target: Any,
     start: Any = None,

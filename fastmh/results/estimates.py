@@ -12,6 +12,7 @@ import numpy as np
 from fastmh.errors import ConvergenceWarning
 from fastmh.inputs import any_array, require_unmasked
 from fastmh.labels import dims_first
+from fastmh.memory import require_memory
 from fastmh.results.autocorrelation import error_and_ess, variance_of_mean
 from fastmh.results.blocks import blocking, reduce_series
 from fastmh.results.notation import with_error
@@ -161,6 +162,9 @@ def propagate(
         value = np.array(_real(function(*(np.array(mean)[()] for mean, _ in arguments)), "f"), dtype=float)
         if not chains * count:
             return value, np.empty((0, 0, 0))
+        require_memory(
+            32 * chains * count * value.size, "the errors of what f returns", "return fewer values"
+        )
         # A step the size of the standard error probes the function where its argument may really lie.
         step = 1 / math.sqrt(chains * count)
         moved = [

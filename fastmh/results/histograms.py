@@ -10,6 +10,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import logsumexp, softmax
 
+from fastmh.memory import require_memory
 from fastmh.results.series import Series, tiles
 
 _BINS = 512  # across the energies seen at each temperature
@@ -44,6 +45,7 @@ class Histograms:
             ends = [(tile.min(), tile.max()) for tile in map(series.__getitem__, tiles(series))]
             limits.append((float(np.min(ends)), float(np.max(ends))))
         edges = np.unique([np.linspace(low, high, _BINS) for low, high in limits])
+        require_memory(48 * len(limits) * len(edges), f"joining {len(limits)} temperatures", "use fewer")
         counts, excess = np.zeros((len(limits), len(edges))), np.zeros(len(edges))
         for row, series in enumerate(self._energies):
             for index in tiles(series):
@@ -93,6 +95,8 @@ class Histograms:
 
     def weights(self, temperatures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The weight of one draw by (temperature, bin), and ln Z up to a constant."""
+        size = 48 * len(temperatures) * len(self._levels)
+        require_memory(size, f"reweighting to {len(temperatures)} temperatures", "use fewer")
         logs = -self._levels / temperatures[:, None] - self._log_mixture
         totals = logsumexp(logs, axis=1, b=self.counts)
         return np.exp(logs - totals[:, None]), totals - self.origin / temperatures
@@ -115,6 +119,8 @@ class Histograms:
         ``sources`` hold a quantity at every ``every``-th draw of each temperature. None stands for 1.
         """
         components = math.prod(sources[0].shape[2:]) if sources else 1
+        size = 8 * components * (len(self.counts) + 3 * len(weights) * self.groups * self.blocks)
+        require_memory(size, "reweighting this quantity", "use fewer temperatures")
         totals = np.zeros((components, len(self.counts)))
         changes = np.zeros((len(weights), components, self.groups * self.blocks))
         for row, energies in enumerate(self._energies):

@@ -54,9 +54,6 @@ class Engine:
         self._lent: Snapshot | None = None
         self.function_values: FunctionValues | None = None  # set for a stored run
 
-    def use(self, ranks: Ranks) -> None:
-        self.tuning.ranks = self.pacer.ranks = ranks
-
     def advance(self, limit: int, warmup: int, tuning_until: int) -> None:
         """Run one chunk towards `limit`. See `Tuning.watch` for the rest."""
         self._take_back()

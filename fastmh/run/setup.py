@@ -1,8 +1,8 @@
-"""What `sample` and `anneal` both do first: check the shared arguments, and share out the work."""
+"""What `sample` and `anneal` both do first: check the arguments that they share."""
 
-import contextlib
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping
+import operator
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,11 @@ from fastmh.inputs import numeric_array, whole_number
 from fastmh.kernels.request import Request
 from fastmh.kernels.team import Team
 from fastmh.labels import axis_labels, by_label, dims_first, same_labels, taken
+from fastmh.memory import require_memory
 from fastmh.models import Model, Spins
 from fastmh.moves import Local, Move
 from fastmh.run.arguments import Taker, read_args
 from fastmh.run.bounds import as_low_and_high
-from fastmh.run.engine import Engine
-from fastmh.run.ranks import Ranks
 
 
 def _starts(start: Any, starts: Any, chains: int | None) -> tuple[list[Any] | None, int | None]:
@@ -25,6 +24,7 @@ def _starts(start: Any, starts: Any, chains: int | None) -> tuple[list[Any] | No
         return None if start is None else [start], chains
     if start is not None:
         raise ValueError("give start (one state for all chains) or starts (one per chain), not both")
+    require_memory(200 * operator.length_hint(starts), "starts", "give fewer")
     if axis_labels(starts := dims_first(starts, "chain")):
         # Iterating over a DataFrame would give the labels of its columns.
         starts = [taken(starts, 0, row) for row in range(len(starts))]
@@ -123,16 +123,3 @@ def make_request(
     )
     _align(request)
     return request
-
-
-@contextlib.contextmanager
-def busy_ranks(everyone: Ranks, engine: Engine) -> Iterator[Ranks | None]:
-    """The ranks that have groups to run. The others get None, and wait to share any failure."""
-    ranks = everyone.first(engine.layout.slots.busy_ranks)
-    with everyone.together():
-        if ranks is None:
-            yield None
-            return
-        with contextlib.closing(ranks):
-            engine.use(ranks)
-            yield ranks

@@ -178,8 +178,9 @@ class Potential:
         for other, tag, value in zip(
             others, tags, self(r[others], tags) + self._shifts.flat[tags], strict=True
         ):
-            called_with_types = model.types is not None and not self._by_kinds
-            inputs = (r[other], *model.types[[first, other]]) if called_with_types else (r[other],)
+            # A recorded pair has its types built in.
+            types = () if model.types is None or self._by_kinds else model.types[[first, other]]
+            inputs = (r[other], *types)
             user = self._by_kinds.get(tag, self._formula).user
             require_same_value(user, inputs, value, layout.negligible_energy(block, lane))
 
