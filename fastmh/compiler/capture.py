@@ -89,6 +89,7 @@ class Capture:
         self.random: str | None = None  # how it reaches a generator that a seed does not control
         self.rebinds = False  # whether it assigns to a global or a closure's variable
         self.transparent = True  # whether `parts` is all that its value can depend on
+        self.gives_state = False  # whether its result becomes a state, which other functions may compare
         self.checks_stores = False  # whether compiled code must refuse to cut a value down to an integer
         self.has_dispatchers = self.has_float32 = False
         self._seen: dict[int, tuple[Part, Any]] = {}

@@ -296,13 +296,14 @@ def _compile(function: _Composite, kinds: tuple[Any, ...], need: Need) -> Any:
 class _Call(Reader):
     """The table as a whole: a pair of the function and its arguments."""
 
-    def __init__(self, function: Reader, args: Reader, key: str, width: int, portable: bool) -> None:
-        self.pair, self.key, self.width, self.portable = (function, args), key, width, portable
+    def __init__(self, function: Reader, args: Reader, key: str, width: int, capture: Capture) -> None:
+        self.pair, self.key, self.width, self.portable = (function, args), key, width, capture.portable
+        self.need = Need.UNFUSED if capture.gives_state else Need.SMOOTH
 
     def numba_type(self, context: Any) -> Any:
         function, args = (each.numba_type(context) for each in self.pair)
         if isinstance(function, CapturedType):
-            function = CapturedType(function.fields, need=Need.SMOOTH)
+            function = CapturedType(function.fields, need=self.need)
         return types.Tuple([function, args])
 
     def read(self, context: Any, builder: Any, words: Any) -> Any:
@@ -321,7 +322,7 @@ def closure_entry(capture: Capture, written: frozenset[int], scratch: Callable[.
         for each in capture.parts
     ]
     structure = digest(repr(list(map(describe, parts)))) if variable else capture.key
-    key = f"{structure}{sorted(written)}{capture.checks_stores}"
+    key = f"{structure}{sorted(written)}{capture.gives_state}{capture.checks_stores}"
     readers: dict[int, Any] = {}
     words: list[Any] = []
     entries = []
@@ -338,9 +339,7 @@ def closure_entry(capture: Capture, written: frozenset[int], scratch: Callable[.
     for part in capture.parts:
         if isinstance(readers[part.index], _Composite):
             readers[part.index].parts = [readers[child.index] for child in part.children.values()]
-    whole = _Call(
-        readers[capture.function.index], readers[capture.args.index], key, len(words), capture.portable
-    )
+    whole = _Call(readers[capture.function.index], readers[capture.args.index], key, len(words), capture)
     return Entry(whole, words, (entries, capture))
 
 

@@ -57,6 +57,17 @@ def _choose_product(a: Any, b: Any) -> Any:
     return of_matrices
 
 
+def array(values: Any) -> Any:
+    """`np.array`, of an array too, which it copies."""
+
+
+@by_type(array)
+def _choose_array(values: Any) -> Any:
+    return (
+        (lambda values: values.copy()) if isinstance(values, types.Array) else lambda values: np.array(values)
+    )
+
+
 def apart(target: Any, operand: Any) -> Any:
     """The right side of `target -= operand`, copied if it may lie within the target, as NumPy does."""
 

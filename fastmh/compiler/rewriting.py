@@ -140,8 +140,10 @@ class Rewriter:
         replacement, count = arithmetic.REPLACEMENTS.get(name, (None, -1))
         if len(arguments) == count:
             return self._call(replacement, *arguments)
-        if name == "fill" and len(arguments) == 2 and self.checks_stores:
-            node.args = [self._called(arithmetic.storable, *arguments)]
+        if callee is np.array and len(arguments) == 1 and self._defined(arguments[0], "op") != "build_list":
+            return self._call(idioms.array, *arguments)
+        if self.checks_stores and ((name == "fill" and len(arguments) == 2) or callee is np.put):
+            self._called(arithmetic.storable, arguments[0], arguments[-1])
         elif len(arguments) == 1 and any(callee is each for each in flows.TO_INTEGERS):
             node.args = [self._called(arithmetic.convertible, *arguments)]
         elif len(arguments) == 2 and (callee is pow or callee is operator.pow):

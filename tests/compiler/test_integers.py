@@ -87,19 +87,47 @@ def filled(x):
     x.fill(0.5)
 
 
+def flat(x):
+    x.flat[1] += 0.5
+
+
+def at(x):
+    np.add.at(x, [1], 0.5)
+
+
+def put(x):
+    np.put(x, 1, 0.5)
+
+
+def as_output(x):
+    np.add(x, 0.5, x)
+
+
 def run(move, start):
     with warnings.catch_warnings(action="ignore", category=fastmh.SlowPathWarning):
         return fastmh.sample(lambda x: 0.0, start, move=move, draws=20_000, warmup=0, chains=1, rng=1)
 
 
 @pytest.mark.parametrize("route", ["numba", "python"])
-@pytest.mark.parametrize("write", [item, by_slice, in_place, filled])
+@pytest.mark.parametrize("write", [item, by_slice, in_place, filled, flat, at, put, as_output])
 def test_a_fraction_in_a_rare_branch_is_refused(write, route):
     def propose(x, rng):
         y = x.copy()
         y[0] += 1
         if y[0] > 1000:
             write(y)
+        return y
+
+    move = Proposal(propose if route == "numba" else lambda x, rng: (stats.norm, propose(x, rng))[1])
+    with pytest.raises(ValueError, match="start of floats"):
+        run(move, [0, 0])
+
+
+@pytest.mark.parametrize("route", ["numba", "python"])
+def test_a_fraction_in_a_copy_by_np_array_is_refused(route):
+    def propose(x, rng):
+        y = np.array(x)
+        y[0] += 1 if y[0] < 1000 else rng.normal()
         return y
 
     move = Proposal(propose if route == "numba" else lambda x, rng: (stats.norm, propose(x, rng))[1])

@@ -72,6 +72,12 @@ def test_steps_inside_the_kernel_of_a_pair():
     np.testing.assert_allclose(result.energy[0], [fluid.energy(state) for state in result.states[0]])
 
 
+def test_a_proposed_state_is_rounded_as_in_python():
+    move = fastmh.moves.Proposal(lambda x, rng: 49 * rng.integers(50) / 49 + (0.1 * x - x * 0.1))
+    states = fastmh.sample(lambda x: 0.0, 0.5, move=move, draws=500, rng=1).states
+    assert set(states.flat) == set(range(50))
+
+
 def zeros_with_signs(x):
     zero = x[0] * 0.0
     return np.array([1 / zero, 1 / (zero + 0.0), 1 / (0.0 - zero), 1 / (zero % 2), np.arctan2(zero, -1.0)])

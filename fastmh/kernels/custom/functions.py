@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from fastmh import moves
+from fastmh.compiler.bytecode import usage_of
 from fastmh.compiler.capture import Capture
 from fastmh.compiler.cloning import Clone
 from fastmh.compiler.user import UserFunction, args_for
 from fastmh.errors import EnergyError
-from fastmh.kernels.custom.integers import explaining_fractions, guarded, has_integers
+from fastmh.kernels.custom.integers import DoesNotFit, explaining_fractions, guarded, has_integers
 
 # The `beta` and `limit` at which a local move takes every allowed change, and none.
 ALWAYS, NEVER = (0.0, math.inf), (0.0, -math.inf)
@@ -75,6 +76,9 @@ class MoveFunction:
         """The proposed state (perhaps `state`, changed in place), the claimed rise, and the log_ratio."""
         raise NotImplementedError
 
+    def _mark_as_move(self, state: Any) -> None:
+        self.user.capture.gives_state, self.user.capture.checks_stores = True, has_integers(state)
+
     def _call(self, state: Any, *inputs: Any) -> Any:
         if not self.user.capture.checks_stores:
             return self.user.python(state, *inputs)
@@ -97,7 +101,9 @@ class MoveFunction:
 class ProposalFunction(MoveFunction):
     def __init__(self, name: str, move: moves.Proposal, args: tuple[Any, ...], state: Any) -> None:
         self.user = UserFunction(name, move.f, _arguments("f(x, rng)", move.f, args), [(state, trial_rng())])
-        self.user.capture.checks_stores = has_integers(state)
+        self._mark_as_move(state)
+        codes = (part.value for part in self.user.capture.parts if part.kind == "function")
+        self._may_use_at = any("at" in usage_of(code).attributes for code in codes)
         self.shape, self.size = np.shape(state), np.size(state)
         self._require_seeded(state)
 
@@ -105,9 +111,27 @@ class ProposalFunction(MoveFunction):
         """Whether it is (y, log_ratio), and not a state of two rows written as a tuple."""
         return isinstance(result, tuple) and len(result) == 2 and np.size(result[0]) == self.size
 
+    def _require_same_from_floats(self, state: Any, rng: Any, before: Any, given: np.ndarray) -> None:
+        """`np.array(x)` and `np.add.at` escape our guard, so a call on floats shows what was cut off."""
+        if self.user.effects.remembers or self.user.capture.random:
+            return
+        after, rng.bit_generator.state = rng.bit_generator.state, before
+        try:
+            result = self.user.python(state.astype(float), rng)
+            real = np.asarray(result[0] if self.is_pair(result) else result, float).reshape(given.shape)
+        except Exception:
+            return  # It needs integers, as indices perhaps.
+        finally:
+            rng.bit_generator.state = after
+        if np.count_nonzero(real % 1):
+            raise DoesNotFit
+
     def advance(self, state: Any, rng: np.random.Generator) -> tuple[Any, None, float]:
+        before = rng.bit_generator.state if has_integers(state) else None
         result = self._call(state.copy(), rng)
         given, log_ratio = result if self.is_pair(result) else (result, 0.0)
+        if before and (type(given) is np.ndarray or self._may_use_at) and has_integers(given):
+            self._require_same_from_floats(state, rng, before, given)
         try:
             proposed = np.asarray(given)
         except ValueError:
@@ -164,7 +188,7 @@ class LocalFunction(MoveFunction):
         seed = self._allowed_seed(propose, state)
         self._require_no_shared_sets(propose, attempt, state, seed)
         self.user = UserFunction(name, attempt, (), [(state, trial_rng(seed), *ALWAYS)])
-        self.user.capture.checks_stores = has_integers(state)
+        self._mark_as_move(state)
         self._require_seeded(state)
         if self.user.effects.written:
             self._require_no_hidden_state(state)

@@ -36,6 +36,14 @@ class Integers(np.ndarray):
         self._require_fits(values)
         super().put(indices, values, *args, **keywords)
 
+    @property  # type: ignore[override]
+    def flat(self) -> Any:
+        return self.reshape(-1) if self.flags.c_contiguous else super().flat
+
+    @flat.setter
+    def flat(self, value: Any) -> None:
+        self.put(np.arange(self.size), value)
+
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         # A subclass's sum would otherwise be an array with no axes.
         return array[()] if return_scalar else super().__array_wrap__(array, context, return_scalar)
