@@ -23,6 +23,7 @@ from fastmh.run.pooling import pool
 from fastmh.run.progress import Progress
 from fastmh.run.ranks import Ranks, ranks_of
 from fastmh.run.setup import make_request
+from fastmh.targets import require_no_underflow
 from fastmh.temperatures import temperature_array
 
 DEFAULT_STEPS = 1000
@@ -125,7 +126,10 @@ def anneal(
         if layout.packed_shape is not None:
             spins = 2 * layout.slots.live.size * layout.size
             require_memory(spins, "the last and lowest states, at a byte a spin,", "use fewer chains")
-        return _cool(engine, ranks, cooling, schedule, progress)  # type: ignore[return-value]
+        found = _cool(engine, ranks, cooling, schedule, progress)
+        if found is not None:
+            require_no_underflow(target, np.array([found.best_energy]))
+        return found  # type: ignore[return-value]
 
 
 def _cool(

@@ -30,6 +30,7 @@ from fastmh.run.ranks import Ranks, ranks_of
 from fastmh.run.rounds import Rounds, Stretch
 from fastmh.run.setup import make_request
 from fastmh.run.tape import draw_bytes, list_series
+from fastmh.targets import require_no_underflow
 
 RESERVED_NAMES = ("states", "energy", "specific_heat", "susceptibility", "binder")
 
@@ -171,7 +172,10 @@ def sample(
         driver = Driver(
             engine, ranks, recorded, series, archive, facts, compile_seconds() - compiled, progress
         )
-        return _run(driver, length, warmup)
+        result = _run(driver, length, warmup)
+        if result is not None:
+            require_no_underflow(target, result.energy)
+        return result
 
 
 def _engine(layout: Layout, ranks: Ranks, recorded: list[Track], temperature: Any) -> Engine:

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import fastmh
-from fastmh.targets import require_no_underflow
 from tests.harness import assert_agrees
 
 
@@ -16,9 +15,12 @@ DENSITY = fastmh.from_density(gaussian)
 
 
 def checked(start, offset, **settings):
-    result = fastmh.sample(DENSITY, start, args=(offset,), draws=4000, rng=1, **settings)
-    require_no_underflow(DENSITY, result.energy)
-    return result
+    return fastmh.sample(DENSITY, start, args=(offset,), draws=4000, rng=1, **settings)
+
+
+def test_annealing_to_a_subnormal_density_is_refused():
+    with pytest.raises(ValueError, match="from_log_density"):
+        fastmh.anneal(DENSITY, 0.5, args=(740.0,), rng=1)
 
 
 @pytest.mark.parametrize(("offset", "temperature"), [(740.0, 1.0), (0.0, [1.0, 1000.0])])
