@@ -120,6 +120,10 @@ class _Composite(Fields):
                 self.compiled[key] = error
             except Exception as error:
                 self.compiled[key] = NotCompilable(self.value, error)
+            except BaseException:
+                # numba keeps this object, so after Ctrl-C the next call would take the function as recursive.
+                del self.compiled[key]
+                raise
         if isinstance(self.compiled[key], Exception):
             raise self.compiled[key]
         return self.compiled[key]

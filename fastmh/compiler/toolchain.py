@@ -10,9 +10,6 @@ import numba
 from llvmlite import ir
 from numba.core import callconv, config, types
 from numba.core.registry import cpu_target
-from numba.extending import is_jitted
-
-from fastmh.simd.options import inline
 
 TESTED = "numba>=0.68,<0.69"
 
@@ -72,8 +69,6 @@ def _differences() -> Iterator[str]:
 
 def check_numba() -> None:
     """Raise unless numba works as we assume. No code is run to find out, since that could crash."""
-    if not is_jitted(inline(lambda: None)):
-        raise RuntimeError("fastmh's kernels must be compiled: unset NUMBA_DISABLE_JIT")
     try:
         difference = next(_differences(), None)
     except (AttributeError, ImportError, TypeError) as error:

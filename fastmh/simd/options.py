@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import numba
+from numba.core.registry import CPUDispatcher
 from numba.extending import overload
 
 # Python's error model costs a branch per division, and nothing here is called from Python.
@@ -19,7 +19,9 @@ KERNEL_OPTIONS: dict[str, Any] = {
 
 def inline(function: Callable[..., Any]) -> Any:
     """Compile a kernel's helper into its callers, without reference counts. Python cannot call it."""
-    return numba.njit(forceinline=True, _nrt=False, **KERNEL_OPTIONS)(function)
+    # Under NUMBA_DISABLE_JIT, `numba.njit` would give back the function as it is.
+    options = {"nopython": True, "forceinline": True, "_nrt": False, **KERNEL_OPTIONS}
+    return CPUDispatcher(function, targetoptions=options)
 
 
 def by_type(stub: Callable[..., Any]) -> Callable[[Callable[..., Any]], None]:

@@ -52,6 +52,19 @@ def test_it_is_heard_before_the_next_pass(at):
     assert doubled(number=3)(1) == 7
 
 
+def test_a_users_function_still_compiles_afterwards():
+    def cubed(x):
+        return x[0] ** 3
+
+    # The exception holds on to what numba had made, as it does in a notebook.
+    with (
+        event.install_listener("numba:run_pass", Passes("cubed", 5)),
+        pytest.raises(KeyboardInterrupt) as held,
+    ):
+        compile_by("numba", cubed, np.ones(1))
+    assert values(compile_by("numba", cubed, np.ones(1)), np.full((8, 1), 2.0))[0] == 8.0, held
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_it_is_not_lost_in_a_callback_from_llvm(number, monkeypatch):
     def noting(library, code):

@@ -50,6 +50,7 @@ def usual_output(script):
 @pytest.mark.parametrize(
     "settings",
     [
+        {"NUMBA_DISABLE_JIT": 1},
         {"NUMBA_BOUNDSCHECK": 0, "NUMBA_DEBUGINFO": 1},
         {"NUMBA_THREADING_LAYER": "workqueue", "NUMBA_NUM_THREADS": 3},
     ],
