@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from fastmh.compiler.fingerprint import fingerprint
+from fastmh.core.fields import Role
+from fastmh.core.slots import require_slots
+from fastmh.ensembles.cooling import LOWEST, Cooling
 from fastmh.errors import Interrupted
 from fastmh.inputs import seed_from, whole_number
-from fastmh.kernels.choose import layout_for
-from fastmh.kernels.cooling import LOWEST, Cooling
-from fastmh.kernels.layout import Layout, Role
-from fastmh.kernels.slots import require_slots
 from fastmh.memory import refusing_memory_errors, require_memory, resident
+from fastmh.plan.choose import simulation_for
 from fastmh.run.agreement import require_same_call
 from fastmh.run.clock import Clock
 from fastmh.run.engine import Engine, Snapshot
@@ -22,7 +22,8 @@ from fastmh.run.identity import describe_call
 from fastmh.run.pooling import pool
 from fastmh.run.progress import Progress
 from fastmh.run.ranks import Ranks, ranks_of
-from fastmh.run.setup import make_request
+from fastmh.run.setup import make_problem
+from fastmh.run.simulation import Simulation
 from fastmh.targets import require_no_underflow
 from fastmh.temperatures import temperature_array
 
@@ -98,33 +99,35 @@ def anneal(
         steps = _steps(whole_number("steps", steps), schedule)
         seed = ranks.broadcast(seed_from(rng))
         threads = ranks.default_threads() if threads is None else threads
-        request = make_request(
+        problem = make_problem(
             target, start, starts=starts, chains=chains, args=args, move=move, acceptance=acceptance,
             threads=threads, temperatures=np.ones(1) if schedule is None else schedule[:1], seed=seed,
             bounds=bounds, annealing=True, rank=ranks.rank, ranks=ranks.size,
         )  # fmt: skip
-        require_slots(request)
+        require_slots(problem)
         resident_before = resident()
-        layout = layout_for(request)
+        simulation = simulation_for(problem)
         if ranks.size > 1:
             given = {"temperature": fingerprint(schedule), "steps": steps}
-            require_same_call(ranks, layout, describe_call(layout, None, {}, {}) | given)
-        schedule = np.array(layout.temperature_range()) if schedule is None else schedule
+            require_same_call(ranks, simulation, describe_call(simulation, None, {}, {}) | given)
+        schedule = (
+            np.array(simulation.plan.temperature_range(simulation.system)) if schedule is None else schedule
+        )
         schedule = schedule if len(schedule) > 2 else np.geomspace(schedule[0], schedule[-1], steps)
         # A function's low state that was seen while hot is far from the bottom of its well, so the
         # chains go back to theirs halfway down our own schedule.
-        polishes = temperature is None and layout.kind == "function"
-        cooling = Cooling(layout, schedule, returns_at=steps // 2 if polishes else 0)
+        polishes = temperature is None and simulation.plan.polishes
+        cooling = Cooling(simulation.system, schedule, returns_at=steps // 2 if polishes else 0)
         width = max(SHORTEST_WINDOW, steps // WINDOWS)
         engine = Engine(
-            layout, ranks, [cooling], [], lambda step: (step - step % width, step - step % width + width)
+            simulation, ranks, [cooling], [], lambda step: (step - step % width, step - step % width + width)
         )
-        if not ranks.first(layout.slots.busy_ranks):
+        if not ranks.first(simulation.slots.busy_ranks):
             return None  # type: ignore[return-value]
-        require_room_to_run(layout, resident_before, copies=1)
-        require_room_for_states(layout, ranks, everything=True)
-        if layout.packed_shape is not None:
-            spins = 2 * layout.slots.live.size * layout.size
+        require_room_to_run(simulation, resident_before, copies=1)
+        require_room_for_states(simulation, ranks, everything=True)
+        if simulation.system.facts.packed_shape is not None:
+            spins = 2 * simulation.slots.live.size * simulation.system.facts.size
             require_memory(spins, "the last and lowest states, at a byte a spin,", "use fewer chains")
         found = _cool(engine, ranks, cooling, schedule, progress)
         if found is not None:
@@ -147,7 +150,7 @@ def _cool(
             if engine.step == cooling.returns_at and not engine.pacer.stop:
                 cooling.return_to_lowest()
             bar.show("annealing", engine.step, steps)
-    found = _found(engine.layout, ranks, engine.snapshot(), schedule)
+    found = _found(engine.simulation, ranks, engine.snapshot(), schedule)
     if engine.pacer.stop:
         raise Interrupted("interrupted; the lowest state so far is in this exception's .result", found)
     return found
@@ -166,24 +169,28 @@ def _steps(steps: int, schedule: np.ndarray | None) -> int:
     return steps
 
 
-def _found(layout: Layout, ranks: Ranks, snapshot: Snapshot, schedule: np.ndarray) -> Annealed | None:
+def _found(simulation: Simulation, ranks: Ranks, snapshot: Snapshot, schedule: np.ndarray) -> Annealed | None:
     values = {}
     for label, prefix in (("final", ""), ("lowest", LOWEST)):
-        arrays = {name: snapshot.arrays[prefix + name] for name in layout.with_role(Role.STATE)}
+        arrays = {name: snapshot.arrays[prefix + name] for name in simulation.fields.with_role(Role.STATE)}
         values[label], values[f"{label} energy"] = (
-            layout.unpacked_states(arrays),
-            layout.exact_energies(arrays),
+            simulation.system.unpacked_states(arrays),
+            simulation.system.exact_energies(arrays),
         )
-    pooled = {name: array[0] for name, array in pool(layout.slots, ranks, values, everywhere=False).items()}
+    pooled = {
+        name: array[0] for name, array in pool(simulation.slots, ranks, values, everywhere=False).items()
+    }
     if not ranks.leads:
         return None
     best = int(np.argmin(pooled["lowest energy"]))
     best_state = pooled["lowest"][best]
     return Annealed(
         best_state,
-        float(pooled["lowest energy"][best]) if layout.reads_bookkeeping else layout.energy_of(best_state),
+        float(pooled["lowest energy"][best])
+        if simulation.system.reads_bookkeeping
+        else simulation.system.energy_of(best_state),
         pooled["final"],
         pooled["final energy"],
         schedule[: snapshot.step],
-        layout.request.seed,
+        simulation.problem.seed,
     )

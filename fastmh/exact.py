@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fastmh.acceptance import probability, rule_named
 from fastmh.compiler.user import args_for
+from fastmh.core.accept import probability, rule_named
 from fastmh.inputs import finite_array, positive_number
 from fastmh.labels import by_label
 from fastmh.memory import refusing_memory_errors, require_memory

@@ -4,7 +4,7 @@ import math
 import numbers
 import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -54,7 +54,9 @@ def whole_number(name: str, value: Any, least: int = 1) -> int:
 
 def positive_number(name: str, value: Any) -> float:
     value = _plain(name, value)
-    if isinstance(value, bool) or not (isinstance(value, numbers.Real) and 0 < value <= sys.float_info.max):
+    if isinstance(value, bool) or not (
+        isinstance(value, numbers.Real) and 0 < cast(float, value) <= sys.float_info.max
+    ):
         raise ValueError(f"{name}={value!r} must be a positive, finite number")
     return float(value)
 

@@ -8,15 +8,14 @@ from typing import Any
 import numpy as np
 
 from fastmh import temperatures
-from fastmh.compiler.machine import compile_seconds
+from fastmh.backend.machine import compile_seconds
+from fastmh.core.events import Event
+from fastmh.core.slots import require_slots
+from fastmh.ensembles.exchange import swap_event
+from fastmh.ensembles.ladder import LadderTuner
 from fastmh.inputs import seed_from, whole_number
-from fastmh.kernels.choose import layout_for
-from fastmh.kernels.layout import Layout
-from fastmh.kernels.loop import Event
-from fastmh.kernels.observing import Track, tracks
-from fastmh.kernels.slots import require_slots
-from fastmh.kernels.swapping import swap_event
 from fastmh.memory import refusing_memory_errors, resident
+from fastmh.plan.choose import simulation_for
 from fastmh.results.result import Result
 from fastmh.run.agreement import require_same_call
 from fastmh.run.archive import Archive
@@ -24,12 +23,13 @@ from fastmh.run.driver import Driver
 from fastmh.run.engine import Engine
 from fastmh.run.footprint import FEWER_DRAWS, require_room_for_states, require_room_to_run
 from fastmh.run.identity import describe_call, stored_call
-from fastmh.run.ladder import LadderTuner
 from fastmh.run.length import MOST_STEPS, Length
 from fastmh.run.ranks import Ranks, ranks_of
 from fastmh.run.rounds import Rounds, Stretch
-from fastmh.run.setup import make_request
+from fastmh.run.setup import make_problem
+from fastmh.run.simulation import Simulation
 from fastmh.run.tape import draw_bytes, list_series
+from fastmh.run.tracks import Track, tracks
 from fastmh.targets import require_no_underflow
 
 RESERVED_NAMES = ("states", "energy", "specific_heat", "susceptibility", "binder")
@@ -137,37 +137,37 @@ def sample(
         stored, seed = ranks.broadcast((stored, seed))
 
         threads = ranks.default_threads() if threads is None else threads
-        request = make_request(
+        problem = make_problem(
             target, start, starts=starts, chains=chains, args=args, move=move, acceptance=acceptance,
             threads=threads, temperatures=values, seed=seed, bounds=bounds, tempering=mode == "tempering",
             paired=bool(pairs), rank=ranks.rank, ranks=ranks.size,
             observables=[(f, 1) for f in observables.values()] + [(f, 2) for f in pairs.values()],
         )  # fmt: skip
-        if pairs and (request.chains or 0) % 2:
-            raise ValueError(f"pair_observables need an even number of chains, not {request.chains}")
-        require_slots(request)
+        if pairs and (problem.chains or 0) % 2:
+            raise ValueError(f"pair_observables need an even number of chains, not {problem.chains}")
+        require_slots(problem)
         resident_before = resident()
-        layout = layout_for(request)
-        states_every = _states_every(layout.keeps_states if keep_states is None else keep_states)
+        simulation = simulation_for(problem)
+        states_every = _states_every(simulation.plan.keeps_states if keep_states is None else keep_states)
         if states_every * length.thin > MOST_STEPS:
             raise ValueError(f"keep_states={keep_states} and thin={thin} put states over 2**60 steps apart")
-        recorded = tracks(layout, observables, pairs, states_every)
-        engine = _engine(layout, ranks, recorded, temperature)
-        series, archive = list_series(layout, recorded), None
+        recorded = tracks(simulation, observables, pairs, states_every)
+        engine = _engine(simulation, ranks, recorded, temperature)
+        series, archive = list_series(simulation, recorded), None
         warmup = length.warmup_or(stored.get("warmup"))
 
         if path is not None or ranks.size > 1:
-            identity = describe_call(layout, temperature, observables, pairs)
+            identity = describe_call(simulation, temperature, observables, pairs)
             identity.update(thin=length.thin, warmup=warmup, min_ess=length.min_ess, keep_states=states_every)
             where = path and os.path.normpath(path)
-            require_same_call(ranks, layout, {**identity, "draws": length.draws, "store": where})
-            archive = None if path is None else Archive(path, identity, layout.slots, series, ranks)
-        if not ranks.first(layout.slots.busy_ranks, stored=path is not None):
+            require_same_call(ranks, simulation, {**identity, "draws": length.draws, "store": where})
+            archive = None if path is None else Archive(path, identity, simulation.slots, series, ranks)
+        if not ranks.first(simulation.slots.busy_ranks, stored=path is not None):
             return None
         held, each = 0 if path else length.draws or 0, draw_bytes(series, len(values)) // ranks.size
         # Rounds keep the state that the last one ended in.
-        require_room_to_run(layout, resident_before, held, each, copies=length.draws is None)
-        require_room_for_states(layout, ranks, everything=path is not None)
+        require_room_to_run(simulation, resident_before, held, each, copies=length.draws is None)
+        require_room_for_states(simulation, ranks, everything=path is not None)
         facts = {"mode": mode, "states_every": states_every}
         driver = Driver(
             engine, ranks, recorded, series, archive, facts, compile_seconds() - compiled, progress
@@ -178,20 +178,25 @@ def sample(
         return result
 
 
-def _engine(layout: Layout, ranks: Ranks, recorded: list[Track], temperature: Any) -> Engine:
+def _engine(simulation: Simulation, ranks: Ranks, recorded: list[Track], temperature: Any) -> Engine:
     events: list[Event] = [track.recorder for track in recorded]
-    if not layout.request.tempering:
-        return Engine(layout, ranks, events, [])
+    if not simulation.problem.tempering:
+        return Engine(simulation, ranks, events, [])
     return Engine(
-        layout, ranks, [swap_event(layout), *events], [LadderTuner(layout)] if temperature.tuned else []
+        simulation,
+        ranks,
+        [swap_event(simulation.system, simulation.plan.swap_interval), *events],
+        [LadderTuner(simulation.system)] if temperature.tuned else [],
     )
 
 
 def _run(driver: Driver, length: Length, warmup: int | None) -> Result | None:
     if length.min_ess is not None:
-        layout = driver.engine.layout
-        size = draw_bytes(driver.series, layout.slots.temperatures)
-        rounds = Rounds(length.min_ess, length.thin, layout.slots.chains, size, layout.first_round)
+        simulation = driver.engine.simulation
+        size = draw_bytes(driver.series, simulation.slots.temperatures)
+        rounds = Rounds(
+            length.min_ess, length.thin, simulation.slots.chains, size, simulation.plan.first_round
+        )
         return driver.run(rounds.first(warmup), rounds, length.seconds, length.warmup is not None)
     stretch = Stretch(warmup or 0, length.thin, length.draws or 0)
     return driver.run(stretch, None, length.seconds, length.warmup is not None)

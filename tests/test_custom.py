@@ -9,9 +9,9 @@ from scipy import stats
 
 import fastmh
 from fastmh import exact, lattices, models
-from fastmh.kernels.choose import layout_for
 from fastmh.moves import Local, Proposal, RandomWalk
-from fastmh.run.setup import make_request
+from fastmh.plan.choose import simulation_for
+from fastmh.run.setup import make_problem
 from tests.cases import custom
 from tests.cases.custom import FLIPS, FLIPS_WITH_TOTAL, RING, UP, flip, ring
 from tests.harness import assert_agrees, assert_same_bits
@@ -357,5 +357,5 @@ def test_a_global_set_of_occupied_sites_is_refused():
 def test_a_compiled_move_is_paced_like_other_code_of_the_users():
     """Its steps may turn slow at any state, so none may run where it would hold up Ctrl-C."""
     settings = {"chains": 1, "args": (), "temperatures": np.ones(1), "seed": 1, "bounds": None}
-    request = make_request(models.Finite(np.zeros(5)), None, move=Proposal(custom.around), **settings)
-    assert layout_for(request).calls_numba
+    request = make_problem(models.Finite(np.zeros(5)), None, move=Proposal(custom.around), **settings)
+    assert simulation_for(request).calls_numba

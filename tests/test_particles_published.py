@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import fastmh
-from fastmh.kernels.choose import layout_for
 from fastmh.models import HardSpheres, LennardJones, Particles
-from fastmh.run.setup import make_request
+from fastmh.plan.choose import simulation_for
+from fastmh.run.setup import make_problem
 from tests.harness import assert_agrees
 
 CONFIGURATIONS = Path(__file__).parents[2] / "shared" / "reference" / "nist_lj"
@@ -37,7 +37,9 @@ def test_nist_configurations(number, cutoff, pairs, virial, tail):
     pressure += 16 / 3 * np.pi * density**2 * (2 / 3 * cutoff**-9 - cutoff**-3)
     users = Particles(n, lambda r: 4 * (r**-12 - r**-6), cutoff, box=box, tail=True)
     for model in (LennardJones(n, box=box, cutoff=cutoff), users):
-        layout = layout_for(make_request(model, positions, chains=1, temperatures=np.array([2.0]), seed=1))
+        layout = simulation_for(
+            make_problem(model, positions, chains=1, temperatures=np.array([2.0]), seed=1)
+        )
         layout.run(layout.measure)
         assert model.energy(positions) == pytest.approx(pairs + tail, rel=1e-10)
         assert layout.energy.item() == pytest.approx(pairs + tail, rel=1e-10)

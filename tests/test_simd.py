@@ -5,8 +5,8 @@ import pytest
 import scipy.stats
 
 from fastmh import simd
-from fastmh.acceptance import Rule, probability, threshold
-from fastmh.compiler.routine import kernel
+from fastmh.backend.kernel import kernel
+from fastmh.core.accept import Rule, probability, threshold
 from fastmh.simd.random import seed_streams
 from tests.compiler.routes import compile_by, values
 

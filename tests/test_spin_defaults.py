@@ -5,7 +5,7 @@ import pytest
 
 import fastmh
 from fastmh import lattices, models, moves
-from fastmh.kernels.request import Request
+from fastmh.core.problem import Problem
 from fastmh.kernels.sites.default import default_moves
 from fastmh.kernels.sites.mirrors import Mirrors
 from fastmh.kernels.sites.probing import Probe
@@ -40,7 +40,7 @@ def one_twist(a, b, label):
     ],
 )
 def test_clusters_are_chosen_where_they_help(model, temperature, clustered):
-    chosen = default_moves(Request(model, np.array([temperature]), 0), Mirrors(Probe(model, ())))
+    chosen = default_moves(Problem(model, np.array([temperature]), 0), Mirrors(Probe(model, ())))
     assert any(isinstance(move, CLUSTERS) for move in chosen) == clustered
 
 

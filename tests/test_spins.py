@@ -6,7 +6,7 @@ from scipy import special
 
 import fastmh
 from fastmh import lattices, models, moves
-from fastmh.compiler import applying
+from fastmh.compiler import compile as applying
 from tests.cases.spins import GLASS, HEISENBERG, PHI4, POTTS, RANDOM, SWEEP, XY
 from tests.harness import assert_agrees, assert_same_bits
 from tests.spin_oracles import moments, summed

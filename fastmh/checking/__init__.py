@@ -7,9 +7,9 @@ import numpy as np
 
 from fastmh import moves
 from fastmh.inputs import positive_number, seed_from
-from fastmh.kernels.choose import layout_for
 from fastmh.memory import refusing_memory_errors
-from fastmh.run.setup import make_request
+from fastmh.plan.choose import simulation_for
+from fastmh.run.setup import make_problem
 
 
 @dataclass
@@ -79,14 +79,14 @@ def check(
     from fastmh.checking.walking import Walk
 
     temperatures, seed = np.array([positive_number("temperature", temperature)]), seed_from(rng)
-    request = make_request(
+    problem = make_problem(
         target, start, chains=1, args=args, move=move, temperatures=temperatures, seed=seed, bounds=bounds
     )
-    if not any(isinstance(each, moves.Proposal | moves.Local) for each in request.moves or ()):
+    if not any(isinstance(each, moves.Proposal | moves.Local) for each in problem.moves or ()):
         raise ValueError(f"move={move!r} has nothing of your own to check: give a Proposal or a Local")
     report = Report([], [], [])
     with np.errstate(all="ignore"):
-        walk = Walk(layout_for(request), np.random.default_rng(seed))
+        walk = Walk(simulation_for(problem), np.random.default_rng(seed))
         for log in walk.logs:
             name = log.function.user.name
             if faults := log.faults():

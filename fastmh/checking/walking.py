@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastmh import moves
-from fastmh.compiler.applying import as_given
+from fastmh.compiler.compile import as_given
 from fastmh.kernels.custom.functions import (
     NEVER,
     LocalFunction,
@@ -19,7 +19,7 @@ from fastmh.kernels.custom.functions import (
     same,
     shown,
 )
-from fastmh.kernels.vectors.trial import unusable
+from fastmh.systems.vectors.trial import unusable
 
 STEPS, STEPS_WATCHING_PROPOSE = 10_000, 2000
 # No stage goes on for longer than this, or copies more elements than this.
@@ -86,23 +86,23 @@ class Walk:
     """`logs` has an entry for each of the user's moves, and `visited` the states in turn, flat."""
 
     def __init__(self, layout: Any, rng: np.random.Generator) -> None:
-        request, self.layout, self.rng = layout.request, layout, rng
+        problem, self.layout, self.rng = layout.problem, layout, rng
         is_function = layout.kind == "function"
         self.state = (
             layout.given.example() if is_function else as_given(layout.unpacked_states(layout.arrays)[0, 0])
         )
         self.energy_of = layout.energy_at if is_function else layout.energy_of
-        self.energy, self.temperature = self.energy_of(self.state), request.temperatures[0]
+        self.energy, self.temperature = self.energy_of(self.state), problem.temperatures[0]
         self.logs = [
-            Log(move_function(name_of(move, request.moves), move, request.args, self.state))
-            for move in request.moves
+            Log(move_function(name_of(move, problem.moves), move, problem.args, self.state))
+            for move in problem.moves
             if isinstance(move, moves.Proposal | moves.Local)
         ]
         single = any(function.capture.has_float32 for function in layout.functions)
         self._tolerance = SINGLE_TOLERANCE if single else TOLERANCE
         self.elements = sum(map(np.size, self.state if isinstance(self.state, tuple) else [self.state]))
         # A plain random walk stands in for the built-in moves, which also take the chain to new states.
-        wanders = is_function and len(self.logs) < len(request.moves)
+        wanders = is_function and len(self.logs) < len(problem.moves)
         visited = [first_array(self.state)]
         for index in patiently(max(100, min(STEPS, MOST_ELEMENTS // self.elements))):
             for log in self.logs:
@@ -145,7 +145,7 @@ class Walk:
 
     def _within_bounds(self, state: Any) -> bool:
         return (
-            self.layout.request.bounds is None
+            self.layout.problem.bounds is None
             or self.layout.function.allows(np.asarray(first_array(state))[None])[0]
         )
 

@@ -5,7 +5,7 @@ import functools
 from dataclasses import dataclass, field
 from types import CodeType
 
-from fastmh.compiler.table import digest
+from fastmh.backend.table import digest
 
 
 @dataclass

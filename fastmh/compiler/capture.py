@@ -17,8 +17,8 @@ from typing import Any, Literal
 import numpy as np
 from numba.core.dispatcher import Dispatcher
 
+from fastmh.backend.table import digest
 from fastmh.compiler.bytecode import usage_of
-from fastmh.compiler.table import digest
 from fastmh.simd.vector import aligned_zeros
 
 # Libraries are called, not copied. Of these, only the first kind is known to keep no state.

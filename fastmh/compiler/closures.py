@@ -20,22 +20,22 @@ from numba.core.typing.templates import Signature
 from numba.core.untyped_passes import InlineClosureLikes
 from numba.extending import intrinsic, lower_builtin, register_model
 
+from fastmh.backend.table import (
+    WORD,
+    Blocked,
+    Entry,
+    Reader,
+    Struct,
+    TableType,
+    WordPointerModel,
+    constant_entry,
+    digest,
+    entry,
+)
 from fastmh.compiler.capture import Capture, Part, describe
 from fastmh.compiler.cloning import bare_function, bound_arguments, set_variables
 from fastmh.compiler.precision import Need
 from fastmh.compiler.rewriting import LoweringWithShortcuts, Rewriter
-from fastmh.compiler.table import (
-    WORD,
-    Blocked,
-    Constant,
-    Entry,
-    Fields,
-    Reader,
-    TableType,
-    WordPointerModel,
-    digest,
-    entry,
-)
 from fastmh.simd.options import KERNEL_OPTIONS
 
 TABLE, OPTIONS = "$table", "$options"
@@ -69,7 +69,7 @@ class _Leaf(Reader):
         return self.reader.read(context, builder, builder.gep(words, [WORD(self.offset)]))
 
 
-class _Composite(Fields):
+class _Composite(Struct):
     """A part with children, all of which are read from the same pointer."""
 
     def __init__(self, part: Part, key: str, checks_stores: bool) -> None:
@@ -86,7 +86,7 @@ class _Composite(Fields):
         return types.BaseTuple.from_types(kinds, self.value if hasattr(self.value, "_fields") else None)
 
     def read(self, context: Any, builder: Any, words: Any) -> Any:
-        return super(Fields, self).read(context, builder, words) if self.kind == "sequence" else words
+        return super(Struct, self).read(context, builder, words) if self.kind == "sequence" else words
 
     def children(self) -> dict[Any, Any]:
         return dict(zip(self.index, self.parts, strict=True))
@@ -282,7 +282,7 @@ class _Pipeline(compiler.CompilerBase):
 
 def _compile(function: _Composite, kinds: tuple[Any, ...], need: Need) -> Any:
     children = function.children()
-    variables = Fields({":".join(name): reader for name, reader in children.items()})
+    variables = Struct({":".join(name): reader for name, reader in children.items()})
     variables.key = function.key + ":variables"
     clone = bare_function(function.value)
     set_variables(
@@ -332,7 +332,7 @@ def closure_entry(capture: Capture, written: frozenset[int], scratch: Callable[.
     entries = []
     for part in parts:
         if part.kind in ("fixed", "foreign"):
-            readers[part.index] = _Leaf(entry(Constant(part.value)).reader, 0)
+            readers[part.index] = _Leaf(constant_entry(part.value).reader, 0)
             readers[part.index].constant = part.value
         elif part.kind in ("number", "array"):
             entries.append(entry(_data(part, part.index in written, scratch)))

@@ -7,10 +7,10 @@ import numpy as np
 from numba.core import types
 from numba.extending import register_model
 
-from fastmh.compiler.applying import Compiled, Host
+from fastmh.backend.kernel import call
+from fastmh.backend.table import Entry, Reader, WordPointerModel, digest, entry, read_word
+from fastmh.compiler.compile import Compiled, Host
 from fastmh.compiler.graph import Node
-from fastmh.compiler.routine import call
-from fastmh.compiler.table import Entry, Reader, WordPointerModel, digest, entry, read_word
 from fastmh.compiler.templates import CONSTANT, Template, backward, forward, selects, sources_of, template_of
 from fastmh.simd import LANES, lanewise, load
 from fastmh.simd.options import by_type

@@ -11,7 +11,7 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic, overload_attribute, register_model
 from numba.np.random.generator_core import next_double, next_uint32, next_uint64
 
-from fastmh.compiler.table import WORD, WordPointerModel
+from fastmh.backend.table import WORD, WordPointerModel
 from fastmh.simd import inline, next_bits
 from fastmh.simd.options import by_type
 from fastmh.simd.random import STREAM_WORDS

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from numba.core import types
 
-from fastmh.compiler.routine import allocating_kernel
+from fastmh.backend.args import Args, Array
+from fastmh.backend.kernel import allocating_kernel
 from fastmh.simd.options import by_type
 
 
@@ -56,11 +57,20 @@ def _put(output: Any, lane: Any, value: Any) -> Any:
     return put_scalar if isinstance(value, types.Number | types.Boolean) else put_many
 
 
+class EachLaneArgs(Args):
+    function: Any  # from `UserFunction.entry`
+    sources: tuple[Array, ...]  # (..., lane)
+    copies: tuple[Array, ...]  # room for one lane of each
+    output: Array
+    busy: Array  # the lane, plus one, while the function runs: that is where it failed, if it does
+    live: int
+
+
 @allocating_kernel
-def each_lane(a: Any, n: int) -> None:
-    """`a.busy` holds the lane, plus one, while the function runs: that is where it failed, if it does."""
-    function, args = a.function
-    for lane in range(a.live):
-        a.busy[0] = lane + 1
-        put(a.output, lane, function(*(take(a.sources, a.copies, lane) + args)))
-    a.busy[0] = 0
+def each_lane(args: EachLaneArgs, _: int) -> None:
+    """Apply the function to each lane that is not padding."""
+    function, extra = args.function
+    for lane in range(args.live):
+        args.busy[0] = lane + 1
+        put(args.output, lane, function(*(take(args.sources, args.copies, lane) + extra)))
+    args.busy[0] = 0

@@ -12,9 +12,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from fastmh.backend.table import digest
 from fastmh.compiler.graph import LEAVES, Node, TooLarge
 from fastmh.compiler.operations import EXACT
-from fastmh.compiler.table import digest
 from fastmh.compiler.templates import CONSTANT, SLOT, Template, cost_of, sources_of, template_of
 from fastmh.compiler.terms import split_terms, summands, use_counts, without_walls
 

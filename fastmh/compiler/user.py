@@ -11,13 +11,13 @@ import cachetools
 import numpy as np
 from numba.core.compiler_lock import global_compiler_lock
 
+from fastmh.backend.table import Blocked, Entry
 from fastmh.compiler.bytecode import usage_of
 from fastmh.compiler.capture import Capture
 from fastmh.compiler.cloning import Clone, call_quietly
 from fastmh.compiler.closures import NotCompilable, closure_entry
 from fastmh.compiler.effects import Effects, observe_effects
 from fastmh.compiler.fingerprint import fingerprint_captured
-from fastmh.compiler.table import Blocked, Entry
 from fastmh.errors import SlowPathWarning, caller_level
 
 Known = TypeVar("Known")

@@ -15,6 +15,10 @@ class Model(Frozen):
     _noun = "model"
     size: int
 
+    def default_start(self) -> Any:
+        """The state that chains start in when none is given, for a model that is sampled through `energy`."""
+        return [0.0] * self.size
+
     def energy(self, state: Any) -> float:
         """The total energy of one state, in plain NumPy."""
         raise NotImplementedError

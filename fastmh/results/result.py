@@ -11,7 +11,6 @@ import numpy as np
 
 from fastmh.errors import ConvergenceWarning
 from fastmh.inputs import whole_number
-from fastmh.kernels.layout import unpack_spins
 from fastmh.results.analysis import Analysis
 from fastmh.results.convergence import judge
 from fastmh.results.estimates import Estimate, stacked, warn_if_unknown
@@ -20,6 +19,7 @@ from fastmh.results.quantities import recorded
 from fastmh.results.record import Record
 from fastmh.results.series import narrow
 from fastmh.results.summary import summarize
+from fastmh.spin_bits import unpack_spins
 
 if TYPE_CHECKING:
     from fastmh.results.reweighting import Reweighted

@@ -8,24 +8,24 @@ import numpy as np
 
 from fastmh.compiler.cloning import call_quietly
 from fastmh.compiler.user import UserFunction
-from fastmh.kernels.layout import Layout
 from fastmh.run.ranks import Ranks
+from fastmh.run.simulation import Simulation
 
 
-def require_same_call(ranks: Ranks, layout: Layout, call: Mapping[str, Any]) -> None:
+def require_same_call(ranks: Ranks, simulation: Simulation, call: Mapping[str, Any]) -> None:
     """`call` holds plain values and fingerprints, by the names of the arguments."""
     leaders = ranks.broadcast(call)
     differing = {name for name in {*call, *leaders} if call.get(name) != leaders.get(name)}
     if not ranks.greatest([bool(differing)])[0]:
         return
     # A function that runs as Python may well hold its rank, or a folder of its own, if its values agree.
-    names = [set(function.fingerprints()) for function in layout.functions]
-    excusable = layout.calls_python and differing <= set().union(*names)
+    names = [set(function.fingerprints()) for function in simulation.system.functions.all]
+    excusable = simulation.system.functions.calls_python and differing <= set().union(*names)
     with ranks.together():
         if not ranks.greatest([not excusable])[0]:
             agreeing = [
                 not ranks.greatest([bool(differing & own)])[0] or _agrees_in_value(ranks, function)
-                for function, own in zip(layout.functions, names, strict=True)
+                for function, own in zip(simulation.system.functions.all, names, strict=True)
             ]
             differing = set() if all(agreeing) else differing or set(names[agreeing.index(False)])
         if differing:

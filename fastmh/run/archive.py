@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastmh import store
-from fastmh.kernels.slots import Slots
+from fastmh.core.slots import Slots
 from fastmh.results.record import Record
 from fastmh.run.engine import Snapshot
 from fastmh.run.outcome import Outcome

@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 
-from fastmh.kernels.layout import Layout
+from fastmh.run.simulation import Simulation
 
 # Comparisons may take this share of the time since the call began.
 SHARE = 0.01
@@ -20,10 +20,10 @@ LEAST_SECONDS = 2e-5
 class Auditor:
     """Takes the slots in turn. The clock decides how many it sees, since looking never alters a chain."""
 
-    def __init__(self, layout: Layout) -> None:
-        self._audits, self._spent = layout.audits, 0.0
-        self._elapsed = time.perf_counter() - layout.request.made
-        places = np.argwhere(layout.slots.live)
+    def __init__(self, simulation: Simulation) -> None:
+        self._audits, self._spent = simulation.system.functions.audits, 0.0
+        self._elapsed = time.perf_counter() - simulation.problem.made
+        places = np.argwhere(simulation.slots.live)
         # A stride through the slots reaches every temperature of a long scan early.
         self._places = places[np.argsort(np.arange(len(places)) * 0.618034 % 1)]
         self._turns = [itertools.count() for _ in self._audits]

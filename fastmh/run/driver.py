@@ -1,4 +1,4 @@
-"""The driver of `sample`: warm-up, draws, rounds and checkpoints, for any layout."""
+"""The driver of `sample`: warm-up, draws, rounds and checkpoints, for any simulation."""
 
 import contextlib
 import dataclasses
@@ -10,9 +10,8 @@ import time
 import warnings
 from typing import Any
 
+from fastmh.core.events import NEVER
 from fastmh.errors import ConvergenceWarning, Interrupted, caller_level
-from fastmh.kernels.loop import NEVER
-from fastmh.kernels.observing import Track
 from fastmh.memory import refusing_memory_errors
 from fastmh.results.convergence import Verdict, judge
 from fastmh.results.record import Record
@@ -28,6 +27,7 @@ from fastmh.run.progress import Progress
 from fastmh.run.ranks import Ranks
 from fastmh.run.rounds import Rounds, Stretch
 from fastmh.run.tape import Series, Tape, draw_bytes
+from fastmh.run.tracks import Track
 
 # The draws that a stored run holds in memory between writes.
 BUFFER_BYTES = 2**25
@@ -48,7 +48,7 @@ class Driver:
         self._lock = threading.Lock()
         self.previous: Outcome | None = None  # the round before this one
         if self.archive:
-            self.engine.function_values = FunctionValues(self.engine.layout, self.tracks[0].recorder)
+            self.engine.function_values = FunctionValues(self.engine.simulation, self.tracks[0].recorder)
 
     def run(
         self,
@@ -161,7 +161,7 @@ class Driver:
         self.tape.receive(self.tracks)
 
     def _draw_bytes(self) -> int:
-        return max(1, draw_bytes(self.series, self.engine.layout.slots.temperatures) // self.ranks.size)
+        return max(1, draw_bytes(self.series, self.engine.simulation.slots.temperatures) // self.ranks.size)
 
     def _advance(self, bar: Progress) -> None:
         engine, pacer, note = self.engine, self.engine.pacer, ""
@@ -244,12 +244,12 @@ class Driver:
         )
 
     def _collect(self, outcome: Outcome) -> dict[str, Any]:
-        return outcome.tape.collect(outcome.draws, self.ranks, self.engine.layout.slots.temperatures)
+        return outcome.tape.collect(outcome.draws, self.ranks, self.engine.simulation.slots.temperatures)
 
     def _record(self, outcome: Outcome, draws: Any, finished: bool = False) -> Record | None:
         info = {"compile_seconds": self.compile_seconds, **self.engine.seconds}
         record = make_record(
-            self.engine.layout, self.ranks, outcome, draws, {**self.facts, "finished": finished}, info
+            self.engine.simulation, self.ranks, outcome, draws, {**self.facts, "finished": finished}, info
         )
         if record is not None and self._verdict is not None:
             record.about.converged, record.about.doubts = self._verdict.converged, self._verdict.doubts
@@ -306,7 +306,7 @@ class Driver:
         return outcome, self._record(outcome, draws, finished)
 
     def _extend(self, outcome: Outcome, warmup: int, draws: int) -> Any:
-        if self.engine.layout.request.ranks > 1:
+        if self.engine.simulation.problem.ranks > 1:
             raise ValueError(
                 "a run with comm= is extended by every rank: give it a store, and repeat it with more draws"
             )

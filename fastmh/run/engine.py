@@ -1,4 +1,4 @@
-"""A layout in motion: its step count, its events, its tuning, and copies of all that."""
+"""A simulation in motion: its step count, its events, its tuning, and copies of all that."""
 
 import functools
 import time
@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from fastmh.kernels.layout import Layout, Role, Tuner
-from fastmh.kernels.loop import Event, Loop
+from fastmh.core.events import Event
+from fastmh.core.tuning import Tuner
 from fastmh.run.audit import Auditor
 from fastmh.run.function_values import PREFIX, FunctionValues, require_same_energies
+from fastmh.run.loop import Loop
 from fastmh.run.pacing import Pacer
 from fastmh.run.ranks import Ranks
+from fastmh.run.simulation import Simulation
 from fastmh.run.tuning import Tuning, window_around
 
 
@@ -34,23 +36,23 @@ class Snapshot:
 class Engine:
     def __init__(
         self,
-        layout: Layout,
+        simulation: Simulation,
         ranks: Ranks,
         events: list[Event],
         tuners: list[Tuner],
         window_of: Callable[[int], tuple[int, int]] | None = None,
     ) -> None:
-        self.layout, self.step = layout, 0
+        self.simulation, self.step = simulation, 0
         self.seconds = {"warmup_seconds": 0.0, "sampling_seconds": 0.0}
         self._marks = {
-            name: layout.allocate(f"warm/{name}", tally.shape[1:], tally.dtype, Role.OWN)
-            for name, tally in layout.tallies.items()
+            name: simulation.fields.add(f"warm/{name}", tally.shape[1:], tally.dtype)
+            for name, tally in simulation.fields.tallies.items()
         }
-        tuners = [mover.tuner for mover in layout.movers if mover.tuner] + tuners
-        window_of = window_of or functools.partial(window_around, first_round=layout.first_round)
-        self.tuning = Tuning(layout, ranks, tuners, window_of)
-        self.pacer = Pacer(Loop(layout, events + self.tuning.events), ranks)
-        self._auditor = Auditor(layout)
+        tuners = [mover.tuner for mover in simulation.movers if mover.tuner] + tuners
+        window_of = window_of or functools.partial(window_around, first_round=simulation.plan.first_round)
+        self.tuning = Tuning(simulation, ranks, tuners, window_of)
+        self.pacer = Pacer(Loop(simulation, events + self.tuning.events), ranks)
+        self._auditor = Auditor(simulation)
         self._lent: Snapshot | None = None
         self.function_values: FunctionValues | None = None  # set for a stored run
 
@@ -62,7 +64,7 @@ class Engine:
         reached = self.pacer.advance(self.step, min(limit, edge, warmup if warming else limit))
         if warming and reached > self.step:
             for name, mark in self._marks.items():
-                mark[...] = self.layout.tallies[name]
+                mark[...] = self.simulation.fields.tallies[name]
         moved, self.step, seconds = reached > self.step, reached, time.perf_counter() - started
         self.seconds["warmup_seconds" if warming else "sampling_seconds"] += seconds
         if moved and self.pacer.stop in (None, "out of time"):
@@ -71,7 +73,7 @@ class Engine:
     def snapshot(self) -> Snapshot:
         """The arrays are copied only when the engine next moves, since a state may fill most of memory."""
         if self._lent is None:
-            moves = [{"name": mover.name, **mover.describe()} for mover in self.layout.movers]
+            moves = [mover.describe() for mover in self.simulation.movers]
             arrays, memory = self.pacer.arrays, self.tuning.memory()
             if self.function_values:
                 memory |= self.function_values.on_examples
@@ -82,8 +84,8 @@ class Engine:
     def require_same_functions(self, stored: Snapshot, at_draw: bool) -> None:
         """After restoring a snapshot: refuse a change of data that no fingerprint could see."""
         # Compiled functions have their own copy of their data, which lasts as long as this process.
-        if self.function_values or self.layout.calls_python:
-            require_same_energies(self.layout, at_draw)
+        if self.function_values or self.simulation.system.functions.calls_python:
+            require_same_energies(self.simulation, at_draw)
         if self.function_values:
             self.function_values.require_same(stored.memory, stored.arrays)
 

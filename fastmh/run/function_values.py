@@ -10,8 +10,10 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from fastmh.kernels.layout import NEGLIGIBLE_ENERGY, Layout, lanes_first
-from fastmh.kernels.recording import Recorder
+from fastmh.core.fields import lanes_first
+from fastmh.core.functions import NEGLIGIBLE_ENERGY
+from fastmh.run.recorder import Recorder
+from fastmh.run.simulation import Simulation
 
 PREFIX = "values/"
 # Another CPU or library may round a value differently: by a fraction of itself, and of a typical value.
@@ -43,47 +45,51 @@ def _require_close(
         )
 
 
-def require_same_energies(layout: Layout, at_draw: bool) -> None:
+def require_same_energies(simulation: Simulation, at_draw: bool) -> None:
     """Refuse a target that no longer gives the energies which were restored with the states."""
-    if layout.recounted and (layout.keeps_energy or at_draw):
-        live, recounted = layout.slots.live, layout.recounted
-        energies = np.asarray(layout.energy)[live]
-        slack = DRIFT * np.abs(energies) + NEGLIGIBLE_ENERGY / np.asarray(layout.beta)[live]
+    if simulation.system.recounted and (simulation.system.keeps_energy or at_draw):
+        live, recounted = simulation.slots.live, simulation.system.recounted
+        energies = np.asarray(simulation.system.energy)[live]
+        slack = DRIFT * np.abs(energies) + NEGLIGIBLE_ENERGY / np.asarray(simulation.system.beta)[live]
         _require_close("target", energies, lambda: recounted()[live], slack)
 
 
 class FunctionValues:
     """`recorder` is the one that measures the energy and the observables."""
 
-    def __init__(self, layout: Layout, recorder: Recorder) -> None:
-        self._layout, self._recorder = layout, recorder
+    def __init__(self, simulation: Simulation, recorder: Recorder) -> None:
+        self._layout, self._recorder = simulation, recorder
         labels = {name: f"observables[{name!r}]" for name in recorder.sources}
-        self._labels = {name: label for name, label in labels.items() if label in layout.on_examples}
-        if layout.on_examples and not layout.keeps_energy:
+        self._labels = {
+            name: label for name, label in labels.items() if label in simulation.system.functions.on_examples
+        }
+        if simulation.system.functions.on_examples and not simulation.system.keeps_energy:
             self._labels["energy"] = "target"
-        self.on_examples = {PREFIX + name: values() for name, values in layout.on_examples.items()}
+        self.on_examples = {
+            PREFIX + name: values() for name, values in simulation.system.functions.on_examples.items()
+        }
 
     def on_states(self) -> dict[str, np.ndarray]:
         """What a draw would record now, as (block, ..., lane). It is NaN if a function fails."""
         sources, worked = self._recorder.sources, False
         # No draw is due, so a state of the warm-up that an observable refuses must not end the run.
         with contextlib.suppress(Exception), np.errstate(all="ignore"):
-            self._layout.run(self._recorder.prepare if self._labels else [])
+            self._layout.system.run(self._recorder.prepare if self._labels else [])
             worked = True
         return {
             PREFIX + label: np.where(worked, sources[name], np.nan) for name, label in self._labels.items()
         }
 
     def require_same(self, on_examples: Values, on_states: Values) -> None:
-        """Refuse a function that no longer gives these values. The layout must hold the stored states."""
-        layout, live = self._layout, self._layout.slots.live
+        """Refuse a function that no longer gives these values. The simulation must hold the stored states."""
+        simulation, live = self._layout, self._layout.slots.live
 
         def at_states(name: str) -> np.ndarray:
             return lanes_first(self.on_states()[PREFIX + name])[live]
 
         checks = [
             (name, on_examples[PREFIX + name], evaluate)
-            for name, evaluate in layout.on_examples.items()
+            for name, evaluate in simulation.system.functions.on_examples.items()
             if PREFIX + name in on_examples
         ] + [
             (name, lanes_first(on_states[PREFIX + name])[live], functools.partial(at_states, name))

@@ -5,31 +5,33 @@ from typing import Any
 
 from fastmh import store
 from fastmh.compiler.fingerprint import fingerprint
-from fastmh.kernels.layout import Layout
+from fastmh.run.simulation import Simulation
 from fastmh.temperatures import Tempering
 
 
 def describe_call(
-    layout: Layout, temperature: Any, observables: dict[str, Any], pairs: dict[str, Any]
+    simulation: Simulation, temperature: Any, observables: dict[str, Any], pairs: dict[str, Any]
 ) -> dict[str, Any]:
-    request = layout.request
+    problem = simulation.problem
     functions = {
-        name: value for function in layout.functions for name, value in function.fingerprints().items()
+        name: value
+        for function in simulation.system.functions.all
+        for name, value in function.fingerprints().items()
     }
     return {
-        "target": fingerprint(request.target),
+        "target": fingerprint(problem.target),
         **functions,
-        "start": fingerprint(request.starts),
-        "bounds": fingerprint(request.bounds),
+        "start": fingerprint(problem.starts),
+        "bounds": fingerprint(problem.bounds),
         "temperature": repr(temperature)
         if isinstance(temperature, Tempering)
-        else request.temperatures.tolist(),
-        "chains": layout.slots.chains,
-        "move": fingerprint(request.moves),
-        "acceptance": request.rule.name.lower(),
+        else problem.temperatures.tolist(),
+        "chains": simulation.slots.chains,
+        "move": fingerprint(problem.moves),
+        "acceptance": problem.rule.name.lower(),
         "observables": sorted(observables),
         "pair_observables": sorted(pairs),
-        "rng": str(request.seed),
+        "rng": str(problem.seed),
     }
 
 

@@ -10,9 +10,9 @@ from typing import Literal
 
 import numpy as np
 
-from fastmh.kernels.layout import Role
-from fastmh.kernels.loop import Loop
+from fastmh.core.fields import Role
 from fastmh.run.clock import Clock
+from fastmh.run.loop import Loop
 from fastmh.run.ranks import Ranks
 from fastmh.run.worker import Job
 
@@ -41,10 +41,10 @@ class Pacer:
         self._last_steps = 0
         self._live: dict[str, np.ndarray] = {
             name: np.asarray(array)
-            for name, array in loop.layout.with_role(Role.STATE, Role.DERIVED, Role.OWN).items()
+            for name, array in loop.simulation.fields.with_role(Role.STATE, Role.DERIVED, Role.OWN).items()
         }
         # The size on the fullest rank, so that all ranks make copies or none does.
-        slots, size = loop.layout.slots, sum(array.nbytes for array in self._live.values())
+        slots, size = loop.simulation.slots, sum(array.nbytes for array in self._live.values())
         self._bytes = size // slots.groups * -(-slots.all_groups // slots.busy_ranks)
         # The arrays as they were after the last whole chunk, unless `torn`: then they are in mid-step.
         self.arrays, self.torn = self._live, False
@@ -62,7 +62,7 @@ class Pacer:
 
     def _advance_with_team(self, first: int, last: int) -> None:
         # The first step only shows how long a step takes.
-        with self.loop.layout.request.team.at_work() if self._last_steps else contextlib.nullcontext():
+        with self.loop.simulation.problem.team.at_work() if self._last_steps else contextlib.nullcontext():
             self.loop.advance(first, last)
 
     @property
@@ -71,7 +71,7 @@ class Pacer:
         return self.arrays is self._live and not self.torn
 
     def restore(self, arrays: dict[str, np.ndarray]) -> None:
-        """Put saved arrays in the layout, once any chunk that was given up has ended."""
+        """Put saved arrays in the simulation, once any chunk that was given up has ended."""
         if self._given_up is not None:
             self._given_up.done.wait()
         for name, array in self._live.items():
@@ -79,9 +79,13 @@ class Pacer:
         self.arrays, self.torn = self._live, False
 
     def settle(self) -> bool:
-        """Whether the layout holds `arrays` and can be measured at once. It is made to, if it can be."""
+        """Whether the simulation holds `arrays` and can be measured at once. It is made to, if it can be."""
         # Only a chunk of Python has surely ended. Measuring takes about as long as a step.
-        if not self.is_whole and self.loop.layout.calls_python and self.step_seconds < GRACE_SECONDS:
+        if (
+            not self.is_whole
+            and self.loop.simulation.system.functions.calls_python
+            and self.step_seconds < GRACE_SECONDS
+        ):
             self.restore(self.arrays)
         return self.is_whole
 
@@ -91,7 +95,10 @@ class Pacer:
         # A short run has short chunks, so that its warm-up can be cut in time.
         chunk_seconds = min(CHUNK_SECONDS, clock.seconds / 10)
         steps = min(limit - first, max(1, int(min(chunk_seconds / self.step_seconds, 16 * self._last_steps))))
-        copied = self._bytes <= (LARGE_STATE if steps == 1 else SMALL_STATE) or self.loop.layout.calls_python
+        copied = (
+            self._bytes <= (LARGE_STATE if steps == 1 else SMALL_STATE)
+            or self.loop.simulation.system.functions.calls_python
+        )
         before = {name: array.copy() for name, array in self._live.items()} if copied else None
         (clock.excused,) = self.ranks.greatest([clock.compiling()])
         started = time.perf_counter() - clock.compiling()
@@ -112,17 +119,17 @@ class Pacer:
         if 4 * steps >= self._last_steps or seconds > CHUNK_SECONDS:
             self.step_seconds, self._last_steps = max(seconds, 1e-6) / steps, steps
             self._serial_seconds = self.step_seconds * (
-                self.loop.layout.request.team.threads if self._threaded else 1
+                self.loop.simulation.problem.team.threads if self._threaded else 1
             )
         return first + steps
 
     def _run(self, first: int, last: int, copied: bool) -> bool:
         """Whether the chunk ran to its end."""
-        if self.loop.layout.calls_python:
+        if self.loop.simulation.system.functions.calls_python:
             return self._run_with_python(first, last)
         self._threaded = (last - first) * self._serial_seconds >= BRIEF_SECONDS
         # A user's loops may take any time at the next state, however brief the steps so far have been.
-        if not self._threaded and not self.loop.layout.calls_numba:
+        if not self._threaded and "numba" not in self.loop.functions.routes:
             self.loop.advance(first, last)
             return True
         job = Job(

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from fastmh.kernels.slots import Slots
+from fastmh.core.slots import Slots
 from fastmh.run.ranks import Ranks
 
 
@@ -34,7 +34,7 @@ def pool(
     in_order = np.array_equal(rows, slots.row.ravel())
 
     def by_row(array: np.ndarray) -> np.ndarray:
-        # An array that owns its memory is no part of a running layout, and may be too large to copy.
+        # An array that owns its memory is no part of a running simulation, and may be too large to copy.
         if in_order and array.flags.owndata:
             return array.reshape(len(rows), *array.shape[2:])
         return array[places]

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from fastmh.acceptance import rule_named
+from fastmh.backend.threads import Team
+from fastmh.core.accept import rule_named
+from fastmh.core.problem import Problem
 from fastmh.inputs import numeric_array, whole_number
-from fastmh.kernels.request import Request
-from fastmh.kernels.team import Team
 from fastmh.labels import axis_labels, by_label, dims_first, same_labels, taken
 from fastmh.memory import require_memory
 from fastmh.models import Model, Spins
@@ -48,25 +48,25 @@ def _moves(move: Any) -> list[Any] | None:
     return moves
 
 
-def _align(request: Request) -> None:
+def _align(problem: Problem) -> None:
     """Put all that has labels in the order of the model's sites, or else of the first start's labels."""
-    target, starts, name = request.target, request.starts, request.start_name
+    target, starts, name = problem.target, problem.starts, problem.start_name
     if starts is None:
         return
     if isinstance(target, Spins):
-        request.starts = [target.in_order(start, name) for start in starts]
+        problem.starts = [target.in_order(start, name) for start in starts]
     if isinstance(target, Model):
         return
     names, dims = axis_labels(starts[0]), getattr(starts[0], "dims", ())
     if names:
-        request.starts = starts = [by_label(name, dims_first(start, *dims), *names) for start in starts]
+        problem.starts = starts = [by_label(name, dims_first(start, *dims), *names) for start in starts]
     if len(names) == 1:
-        request.args = tuple(_arg_in_order(arg, names[0]) for arg in request.args)
-    request.moves = request.moves and [_move_in_order(move, names) for move in request.moves]
-    if request.bounds is not None:
-        if any(isinstance(move, Local) for move in request.moves or ()):
+        problem.args = tuple(_arg_in_order(arg, names[0]) for arg in problem.args)
+    problem.moves = problem.moves and [_move_in_order(move, names) for move in problem.moves]
+    if problem.bounds is not None:
+        if any(isinstance(move, Local) for move in problem.moves or ()):
             starts = [start[0] if _has_bookkeeping(start) else start for start in starts]
-        request.bounds = as_low_and_high(request.bounds, numeric_array(name, starts), names)
+        problem.bounds = as_low_and_high(problem.bounds, numeric_array(name, starts), names)
 
 
 def _has_bookkeeping(start: Any) -> bool:
@@ -95,7 +95,7 @@ def _move_in_order(move: Any, names: list[Any]) -> Any:
     )
 
 
-def make_request(
+def make_problem(
     target: Any,
     start: Any,
     *,
@@ -107,11 +107,11 @@ def make_request(
     threads: Any = 1,
     observables: Iterable[Taker] = (),
     **fields: Any,
-) -> Request:
-    """`fields` are the rest of `Request`. `observables` may show how a list of `args` is meant."""
+) -> Problem:
+    """`fields` are the rest of `Problem`. `observables` may show how a list of `args` is meant."""
     states, count = _starts(start, starts, None if chains is None else whole_number("chains", chains))
     moves = _moves(move)
-    request = Request(
+    problem = Problem(
         target=target,
         starts=states,
         chains=count,
@@ -121,5 +121,5 @@ def make_request(
         team=Team(whole_number("threads", threads)),
         **fields,
     )
-    _align(request)
-    return request
+    _align(problem)
+    return problem

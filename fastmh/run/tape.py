@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastmh.kernels.layout import Layout
-from fastmh.kernels.observing import Track, item_shape
 from fastmh.memory import require_memory
 from fastmh.run.pooling import assemble
 from fastmh.run.ranks import Ranks
 from fastmh.run.rounds import Stretch
+from fastmh.run.simulation import Simulation
+from fastmh.run.tracks import Track, item_shape
 
 
 @dataclass
@@ -33,8 +33,8 @@ class Series:
         return math.prod(self.shape) * self.dtype.itemsize
 
 
-def list_series(layout: Layout, tracks: list[Track]) -> dict[str, Series]:
-    slots, found = layout.slots, {}
+def list_series(simulation: Simulation, tracks: list[Track]) -> dict[str, Series]:
+    slots, found = simulation.slots, {}
     for track in tracks:
         for name, source in track.recorder.sources.items():
             share = 2 if name in track.paired else 1
@@ -44,7 +44,7 @@ def list_series(layout: Layout, tracks: list[Track]) -> dict[str, Series]:
             tile = (slots.tile[0], max(1, slots.tile[1] // share))
             found[name] = Series(
                 item_shape(source), source.dtype, track.every, slots.chains // share, tile, rows, places,
-                counter=source is layout.tallies.get(name),
+                counter=source is simulation.fields.tallies.get(name),
             )  # fmt: skip
     # A checkpoint knows the series by their order, and older stores have no counters, so these come last.
     return dict(sorted(found.items(), key=lambda item: item[1].counter))

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 import threadpoolctl
 
-from fastmh.kernels.layout import Layout, Role, Tuner, Window, lanes_first
-from fastmh.kernels.loop import NEVER, Event
-from fastmh.kernels.observing import item_shape
-from fastmh.kernels.recording import Recorder
+from fastmh.core.events import NEVER, Event
+from fastmh.core.fields import Role, lanes_first
+from fastmh.core.tuning import Tuner, Window
 from fastmh.run.pooling import pool
 from fastmh.run.ranks import Ranks
+from fastmh.run.recorder import Recorder
+from fastmh.run.simulation import Simulation
+from fastmh.run.tracks import item_shape
 
 # More chains than this add little to what a tuner knows, and much to what ranks must send.
 POOLED_CHAINS = 64
@@ -44,29 +46,35 @@ class Tuning:
     """Watches every window, and tunes at the end of those that fall in warm-up."""
 
     def __init__(
-        self, layout: Layout, ranks: Ranks, tuners: list[Tuner], window_of: Callable[[int], tuple[int, int]]
+        self,
+        simulation: Simulation,
+        ranks: Ranks,
+        tuners: list[Tuner],
+        window_of: Callable[[int], tuple[int, int]],
     ) -> None:
-        self.layout, self.ranks, self.tuners, self.window_of = layout, ranks, tuners, window_of
+        self.simulation, self.ranks, self.tuners, self.window_of = simulation, ranks, tuners, window_of
         self._marks = {
-            name: layout.allocate(f"window/{name}", tally.shape[1:], tally.dtype, Role.OWN)
-            for name, tally in layout.tallies.items()
+            name: simulation.fields.add(f"window/{name}", tally.shape[1:], tally.dtype)
+            for name, tally in simulation.fields.tallies.items()
             if tuners
         }
-        self._closed = layout.allocate("window/closed", (1,), np.int64, Role.OWN)
+        self._closed = simulation.fields.add("window/closed", (1,), np.int64)
         watched = {name: array for tuner in tuners for name, array in tuner.watch.items()}
         self._most = max((tuner.samples for tuner in tuners), default=0)
         self._buffers, self._offsets = {}, {}
         for name, array in watched.items():
-            shape = (layout.lanes, self._most, *item_shape(array))
-            buffer = self._buffers[name] = layout.allocate(
+            shape = (simulation.slots.lanes, self._most, *item_shape(array))
+            buffer = self._buffers[name] = simulation.fields.add(
                 f"window/samples/{name}", shape, array.dtype, Role.OWN
             )
             offsets = (
                 np.arange(len(buffer))[:, None] * buffer.strides[0]
-                + np.arange(layout.lanes) * buffer.strides[1]
+                + np.arange(simulation.slots.lanes) * buffer.strides[1]
             )
-            self._offsets[name] = np.where(layout.slots.chain < POOLED_CHAINS, offsets, -1)
-        self._recorder = Recorder(layout, layout.update_energy, watched) if watched else None
+            self._offsets[name] = np.where(simulation.slots.chain < POOLED_CHAINS, offsets, -1)
+        self._recorder = (
+            Recorder(simulation.slots, simulation.system.update_energy, watched) if watched else None
+        )
         self.events: list[Event] = [self._recorder] if self._recorder else []
 
     def _sample_count(self, start: int, end: int) -> int:
@@ -91,22 +99,25 @@ class Tuning:
         return end
 
     def _close(self, end: int, tune: bool) -> None:
-        layout = self.layout
+        simulation = self.simulation
         if tune:
             start = self.window_of(end - 1)[0]
-            counts = {name: lanes_first(layout.tallies[name] - mark) for name, mark in self._marks.items()}
+            counts = {
+                name: lanes_first(simulation.fields.tallies[name] - mark)
+                for name, mark in self._marks.items()
+            }
             samples = {
                 name: buffer[:, :, : self._sample_count(start, end)] for name, buffer in self._buffers.items()
             }
-            named: dict[Any, np.ndarray] = {**counts, **samples, "beta": layout.beta}
-            pooled = pool(layout.slots, self.ranks, named, everywhere=True, chains=POOLED_CHAINS)
-            window = Window(end - start, end, 1 / pooled["beta"][:, 0], pooled, pooled)
+            named: dict[Any, np.ndarray] = {**counts, **samples}
+            pooled = pool(simulation.slots, self.ranks, named, everywhere=True, chains=POOLED_CHAINS)
+            window = Window(end - start, pooled, pooled)
             # BLAS's threads would spin against ours, and could make the bits depend on the machine.
             with _blas_lock, _blas().limit(limits=1, user_api="blas"):
                 for tuner in self.tuners:
                     tuner.tune(window)
         for name, mark in self._marks.items():
-            mark[...] = layout.tallies[name]
+            mark[...] = simulation.fields.tallies[name]
         self._closed[...] = end
 
     def memory(self) -> dict[str, np.ndarray]:

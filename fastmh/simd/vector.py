@@ -3,14 +3,15 @@
 LLVM splits a 512-bit vector on narrower CPUs, so one source serves AVX-512, AVX2 and NEON.
 """
 
+import contextlib
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba.core import types
+from numba.core import cgutils, types
 from numba.core.errors import TypingError
 from numba.core.typing.templates import AbstractTemplate, infer_global, signature
 from numba.extending import lower_builtin, models, register_model
@@ -45,9 +46,16 @@ class VecModel(models.PrimitiveModel):
 class Memory:
     """A contiguous array as a lanewise function sees it. Indices are flat and unchecked."""
 
-    def __init__(self, builder: Any, data: Any, dtype: Any) -> None:
-        self.builder, self.data, self.dtype = builder, data, np.dtype(dtype)
+    def __init__(self, builder: Any, data: Any, dtype: Any, size: Any = None) -> None:
+        self.builder, self.data, self.dtype, self._size = builder, data, np.dtype(dtype), size
         self.lanes = VECTOR_BYTES // self.dtype.itemsize
+
+    @contextlib.contextmanager
+    def each_vector(self) -> Iterator[Value]:
+        """Makes its body a loop, over the index of every eighth element."""
+        word = self._size.type
+        with cgutils.for_range_slice(self.builder, word(0), self._size, word(LANES)) as (index, _):
+            yield Value(self.builder, index, np.int64)
 
     def address(self, index: int | Value, lanes: int) -> Any:
         offset = index.astype(np.int64).ir if isinstance(index, Value) else ir.IntType(64)(index)
@@ -65,17 +73,23 @@ class Memory:
         )
 
 
-def _unwrap(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+def unwrap(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+    """One of numba's values as a lanewise function gets it."""
+    if isinstance(kind, types.NoneType):
+        return None
+    if isinstance(kind, types.CPointer):
+        return Memory(builder, value, as_dtype(kind.dtype))
     if hasattr(kind, "as_lanewise_argument"):
         return kind.as_lanewise_argument(builder, value)
     if isinstance(kind, types.BaseTuple):
         return tuple(
-            _unwrap(context, builder, part, builder.extract_value(value, i)) for i, part in enumerate(kind)
+            unwrap(context, builder, part, builder.extract_value(value, i)) for i, part in enumerate(kind)
         )
     if isinstance(kind, types.NumberClass):
         return as_dtype(kind.instance_type)
     if isinstance(kind, types.Array) and kind.layout == "C":
-        return Memory(builder, context.make_array(kind)(context, builder, value).data, as_dtype(kind.dtype))
+        array = context.make_array(kind)(context, builder, value)
+        return Memory(builder, array.data, as_dtype(kind.dtype), array.nitems)
     if isinstance(kind, Vec):
         return Value(builder, value, kind.dtype)
     if isinstance(kind, types.Number | types.Boolean):
@@ -109,7 +123,7 @@ def _register(key: Any, function: Callable[..., Any], applies: Callable[[tuple[A
     known: dict[tuple[Any, ...], Any] = {}
 
     def emit(context: Any, builder: Any, kinds: Any, values: Any) -> Any:
-        return function(*(_unwrap(context, builder, *pair) for pair in zip(kinds, values, strict=True)))
+        return function(*(unwrap(context, builder, *pair) for pair in zip(kinds, values, strict=True)))
 
     class Template(AbstractTemplate):
         def generic(self, kinds: tuple[Any, ...], keywords: Any) -> Any:
@@ -135,8 +149,8 @@ def _register(key: Any, function: Callable[..., Any], applies: Callable[[tuple[A
 def lanewise(function: Callable[..., Any]) -> Any:
     """Let kernels call a function of `Value`s, on vectors or scalars alike.
 
-    It may also take tuples, NumPy scalar types, and contiguous arrays (as `Memory`), and returns a
-    `Value`, a tuple of them, or None. Other lanewise functions call it as plain Python.
+    It may also take tuples, None, NumPy scalar types, `Args`, and contiguous arrays (as `Memory`). It
+    returns a `Value`, a tuple of them, or None. Other lanewise functions call it as plain Python.
     """
     lower_builtin(function, types.VarArg(types.Any))(_register(function, function, lambda kinds: True))
     return function

@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 
-from fastmh.compiler.applying import Bench, Compiled
+from fastmh.compiler.compile import Bench, Compiled
 
 
 def compile_by(route, function, example, args=(), lanes=8):

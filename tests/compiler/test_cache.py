@@ -4,12 +4,12 @@ import os
 
 import pytest
 
-from fastmh.compiler import cache
+from fastmh.backend import cache
 from tests.processes import output_of, start
 
 SCRIPT = """
 import numpy as np
-from fastmh.compiler import machine
+from fastmh.backend import machine
 from tests.compiler.routes import compile_by, values
 
 compiled = []

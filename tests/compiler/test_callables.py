@@ -15,8 +15,8 @@ import scipy.special
 from numpy import zeros
 
 import fastmh
-from fastmh.compiler.applying import Compiled
 from fastmh.compiler.cloning import call_quietly
+from fastmh.compiler.compile import Compiled
 from tests.compiler.routes import compile_by, values
 
 STIFFNESS, COUNT = 2.5, 4

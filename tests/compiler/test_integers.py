@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 import fastmh
-from fastmh.compiler import machine
+from fastmh.backend import machine
 from fastmh.moves import Local, Proposal
 from tests.compiler.routes import compile_by, values
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from llvmlite import ir
 
-from fastmh.compiler import machine
+from fastmh.backend import machine
 from tests.compiler.routes import compile_by, values
 from tests.processes import output_of, start
 
@@ -15,7 +15,7 @@ SCRIPT = """
 import ctypes, math, sys
 import numba, numpy as np
 from numba.extending import get_cython_function_address
-from fastmh.compiler import machine
+from fastmh.backend import machine
 from tests.compiler.routes import compile_by, values
 
 compiled = []

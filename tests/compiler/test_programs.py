@@ -7,7 +7,7 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from fastmh.compiler.applying import Bench
+from fastmh.compiler.compile import Bench
 from tests.compiler.routes import compile_by, run_program, values
 
 CONSTANTS = st.sampled_from(["0.5", "2", "-1.25", "3.0", "DATA[1]"])

@@ -8,8 +8,8 @@ import pytest
 from numba.core import event
 from numba.core.codegen import JITCodeLibrary
 
-from fastmh.compiler import machine, signals
-from fastmh.compiler.routine import kernel
+from fastmh.backend import machine, signals
+from fastmh.backend.kernel import kernel
 from tests.compiler.routes import compile_by, values
 
 

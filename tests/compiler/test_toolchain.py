@@ -6,8 +6,8 @@ import pytest
 from llvmlite import ir
 from numba.core import callconv, codegen, config
 
-from fastmh.compiler import machine, toolchain
-from fastmh.compiler.routine import kernel
+from fastmh.backend import machine, toolchain
+from fastmh.backend.kernel import kernel
 from tests.processes import ROOT, output_of, start
 
 SCRIPT = """

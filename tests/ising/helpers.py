@@ -1,8 +1,8 @@
 import numpy as np
 
 import fastmh
-from fastmh.kernels.choose import layout_for
-from fastmh.run.setup import make_request
+from fastmh.plan.choose import simulation_for
+from fastmh.run.setup import make_problem
 from tests.harness import SIGMAS
 
 SWEEP = fastmh.moves.SingleSite()
@@ -15,8 +15,8 @@ def sweep(model, temperature, draws, **arguments):
 
 
 def layout_of(model, chains, annealing=False):
-    return layout_for(
-        make_request(
+    return simulation_for(
+        make_problem(
             model, None, chains=chains, move=SWEEP, temperatures=np.ones(1), seed=1, annealing=annealing
         )
     )

@@ -8,7 +8,7 @@ import scipy.sparse
 
 import fastmh
 from fastmh import lattices
-from fastmh.compiler.routine import kernel
+from fastmh.backend.kernel import kernel
 from fastmh.kernels.ising import deciding
 from fastmh.kernels.ising.graph import GraphLayout
 from fastmh.models import QUBO, Ising

@@ -10,8 +10,9 @@ import numpy as np
 
 import fastmh.compiler.choices  # noqa: F401 (it completes the compiled generator)
 from fastmh.compiler.generator import GENERATOR_WORDS, SPARE, load_numpy, save_numpy
-from fastmh.compiler.routine import Kernel, Routine, call, python_routine
-from fastmh.compiler.table import Blocked, Entry, entry, per_block
+from fastmh.backend.kernel import Kernel, call, python_routine
+from fastmh.backend.routine import Routine
+from fastmh.backend.table import Blocked, Entry, entry, per_block
 from fastmh.compiler.user import refusal, remembered
 from fastmh.compiler.verify import mismatch
 from fastmh.kernels.custom.functions import TRIALS, first_array, move_function, name_of, shown, trial_rng
@@ -31,9 +32,9 @@ class Binding:
     """A move's function on a layout. `state_of(block, lane)` is a fresh copy of a chain's state."""
 
     def __init__(self, layout: Layout, move: Any, state_of: Callable[[int, int], Any]) -> None:
-        request, lanes = layout.request, layout.lanes
+        problem, lanes = layout.problem, layout.lanes
         self.layout, self.state_of, self.mover = layout, state_of, layout.add_mover(move.name)
-        self.function = move_function(name_of(move, request.moves or []), move, request.args, state_of(0, 0))
+        self.function = move_function(name_of(move, problem.moves or []), move, problem.args, state_of(0, 0))
         self.generators = layout.allocate(
             f"{self.mover.key}/rng", (lanes, GENERATOR_WORDS), np.uint64, Role.OWN
         )

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 
 from fastmh import moves
-from fastmh.compiler.applying import Compiled, as_given
+from fastmh.compiler.compile import Compiled, as_given
 from fastmh.compiler.capture import Capture
-from fastmh.compiler.routine import Routine
-from fastmh.compiler.table import Blocked
+from fastmh.backend.routine import Routine
+from fastmh.backend.table import Blocked
 from fastmh.compiler.user import UserFunction, args_for
 from fastmh.kernels.custom import add_custom_move
 from fastmh.kernels.custom.functions import TRIALS
 from fastmh.kernels.custom.starts import Starts, of_parts, readings
 from fastmh.kernels.layout import OBSERVABLE_NODES, Role, column
-from fastmh.kernels.request import Request
-from fastmh.kernels.vectors.energy import Energy
-from fastmh.kernels.vectors.layout import VectorLayout, chains_and_lanes
+from fastmh.core.problem import Problem
+from fastmh.systems.vectors.energy import Energy
+from fastmh.systems.vectors.system import VectorLayout, chains_and_lanes
 from fastmh.simd import LANES
 from fastmh.targets import Function
 
@@ -30,41 +30,41 @@ RANGE_TRIALS = 200
 class CustomLayout(VectorLayout):
     """Under `Local` the state may be a tuple: `x`, then `bookkeeping`."""
 
-    def __init__(self, request: Request) -> None:
-        super().__init__(request)
-        if any(isinstance(move, moves.Local) and move.attempts is None for move in request.moves or ()):
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        if any(isinstance(move, moves.Local) and move.attempts is None for move in problem.moves or ()):
             # A step is a sweep, not one proposal.
             self.first_round, self.swap_interval = 64, 4
 
-    def _plan(self, request: Request) -> tuple[np.ndarray, Energy, int, int]:
-        self.given = starts = Starts(request)
+    def _plan(self, problem: Problem) -> tuple[np.ndarray, Energy, int, int]:
+        self.given = starts = Starts(problem)
         self.is_tuple, self.reads_bookkeeping, further = starts.is_tuple, False, []
         if self.is_tuple:
             target = (
-                request.target if isinstance(request.target, Function) else Function(request.target, "energy")
+                problem.target if isinstance(problem.target, Function) else Function(problem.target, "energy")
             )
             self._trials = list(starts.wander(TRIALS // 2))
-            self.reads_bookkeeping = self._target_reads_tuple(target, request.args)
+            self.reads_bookkeeping = self._target_reads_tuple(target, problem.args)
             if self.reads_bookkeeping:
-                whole = Function(of_parts(target.function, request.args), target.form)
-                request = dataclasses.replace(request, target=whole, args=())
+                whole = Function(of_parts(target.function, problem.args), target.form)
+                problem = dataclasses.replace(problem, target=whole, args=())
                 further = [as_given(part[0]) for part in starts.bookkeeping]
-        lanes = LANES if self._suits_lanes(request) else 1
-        energy = Energy(request, starts.states, lanes, further)
+        lanes = LANES if self._suits_lanes(problem) else 1
+        energy = Energy(problem, starts.states, lanes, further)
         if lanes > 1 and energy.compiled.route == "recorded":
-            return starts.states, energy, *chains_and_lanes(request, energy, lanes)
-        return starts.states, energy, request.chains or CHAINS, 1
+            return starts.states, energy, *chains_and_lanes(problem, energy, lanes)
+        return starts.states, energy, problem.chains or CHAINS, 1
 
-    def _suits_lanes(self, request: Request) -> bool:
+    def _suits_lanes(self, problem: Problem) -> bool:
         """A small real state gains from having its energy in lanes, unless the move is slow."""
-        states, slots = self.given.states, (request.chains or LANES) * len(request.temperatures)
+        states, slots = self.given.states, (problem.chains or LANES) * len(problem.temperatures)
         if states.dtype != float or states[0].size > MOST_IN_LANES or slots < LANES // 2:
             return False
         return all(
             Capture(move.f).transparent
             if isinstance(move, moves.Proposal)
             else not isinstance(move, moves.Local) and getattr(move, "order", None) != "random"
-            for move in request.moves or ()
+            for move in problem.moves or ()
         )
 
     def _readings(self, name: str, function: Any, inputs: int, args: tuple[Any, ...]) -> list[Any]:
@@ -103,7 +103,7 @@ class CustomLayout(VectorLayout):
 
     def observe(self, name: str, function: Any, states: list[Blocked]) -> tuple[Routine, Blocked]:
         """An observable gets the form of a tuple state that it accepts; of two, the target's."""
-        args, label = args_for(function, len(states), self.request.args), f"observables[{name!r}]"
+        args, label = args_for(function, len(states), self.problem.args), f"observables[{name!r}]"
         if self.is_tuple:
             failed = [
                 isinstance(each, Exception) for each in self._readings(label, function, len(states), args)

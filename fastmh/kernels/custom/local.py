@@ -11,10 +11,10 @@ from numba.core import types
 from fastmh import moves
 from fastmh.compiler.generator import load_generator, new_generator, save_generator
 from fastmh.compiler.optional import not_none
-from fastmh.compiler.routine import Kernel, allocating_kernel, call, kernel
-from fastmh.compiler.table import Blocked, per_block
+from fastmh.backend.kernel import Kernel, allocating_kernel, call, kernel
+from fastmh.backend.table import Blocked, per_block
 from fastmh.errors import EnergyError
-from fastmh.kernels.batches import add_batch, limits_in_python, take
+from fastmh.core.random import add_batch, limits_in_python, take
 from fastmh.kernels.custom.binding import (
     Access,
     Binding,
@@ -208,7 +208,7 @@ class _Attempts:
             **shared,
         )
         single = any(function.capture.has_float32 for function in layout.functions) or (
-            layout.request.annealing and layout.kind != "function"
+            layout.problem.annealing and layout.kind != "function"
         )
         mover.routine = step(
             attempt=attempt,

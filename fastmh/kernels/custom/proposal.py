@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from fastmh import moves
-from fastmh.compiler.routine import call, kernel, pointer
-from fastmh.compiler.table import Blocked, Constant, per_block
-from fastmh.kernels.batches import add_batch, next_limit
+from fastmh.backend.kernel import call, kernel, pointer
+from fastmh.backend.table import Blocked, Constant, per_block
+from fastmh.core.random import add_batch, next_limit
 from fastmh.kernels.custom.binding import (
     Access,
     Binding,
@@ -20,8 +20,8 @@ from fastmh.kernels.custom.binding import (
 )
 from fastmh.kernels.custom.proposing import proposer
 from fastmh.kernels.layout import Layout, Mover
-from fastmh.kernels.vectors.chains import copy_where, count, next_threshold
-from fastmh.kernels.vectors.trial import energy_unless, outside_bounds, require_usable, unusable
+from fastmh.core.chains import copy_where, count, next_threshold
+from fastmh.systems.vectors.trial import energy_unless, outside_bounds, require_usable, unusable
 from fastmh.simd import convert, inline, load, load_streams, select, splat, store, store_streams, view
 from fastmh.simd.words import blend
 
@@ -122,7 +122,7 @@ def _add_to_function(layout: Any, move: moves.Proposal) -> None:
     shared |= {"trial": layout.trial, "x": layout.x}
     if layout.wide:
         streams = layout.streams(f"{mover.key}/streams")
-        mover.routine = _on_function_in_lanes(streams=streams, rule=layout.request.rule, **shared)
+        mover.routine = _on_function_in_lanes(streams=streams, rule=layout.problem.rule, **shared)
     else:
         mover.routine = _on_function(
             batch=add_batch(layout, mover.key),

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 from numba.core import types
 
-from fastmh.compiler.applying import as_given
+from fastmh.compiler.compile import as_given
 from fastmh.compiler.arithmetic import DOES_NOT_FIT
 from fastmh.compiler.generator import load_generator, new_generator, save_generator
 from fastmh.compiler.per_lane import take
-from fastmh.compiler.routine import Routine, allocating_kernel
-from fastmh.compiler.table import Blocked
+from fastmh.backend.kernel import allocating_kernel
+from fastmh.backend.routine import Routine
+from fastmh.backend.table import Blocked
 from fastmh.compiler.variates import SCALARS
 from fastmh.errors import EnergyError
 from fastmh.kernels.custom.binding import Binding, by_lane

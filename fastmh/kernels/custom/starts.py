@@ -13,8 +13,8 @@ from fastmh.compiler.cloning import call_quietly
 from fastmh.inputs import numeric_array
 from fastmh.kernels.custom.functions import TRIALS, first_array, move_function, name_of, trial_rng
 from fastmh.kernels.custom.integers import DoesNotFit
-from fastmh.kernels.request import Request
-from fastmh.kernels.vectors.energy import start_states
+from fastmh.core.problem import Problem
+from fastmh.systems.vectors.energy import start_states
 
 # Only a seldom-used branch of a move may write fractions.
 TRIALS_FOR_FRACTIONS = 128
@@ -27,8 +27,8 @@ def _is_tuple_state(start: Any) -> bool:
 class Starts:
     """`states` and each of `bookkeeping` are (1 or chains, *shape)."""
 
-    def __init__(self, request: Request) -> None:
-        self.request, listed, given = request, request.moves or [], request.starts or []
+    def __init__(self, problem: Problem) -> None:
+        self.problem, listed, given = problem, problem.moves or [], problem.starts or []
         self.is_tuple = any(isinstance(move, moves.Local) for move in listed) and any(
             map(_is_tuple_state, given)
         )
@@ -36,18 +36,18 @@ class Starts:
         if self.is_tuple:
             self._require_tuples(given, listed)
             first, *rest = zip(*given, strict=True)
-            request = dataclasses.replace(request, starts=list(first))
+            problem = dataclasses.replace(problem, starts=list(first))
             if any(isinstance(each, set | dict) for part in rest for each in part):
                 raise ValueError(
-                    f"{request.start_name} holds a set or a dict, but bookkeeping must be arrays; "
+                    f"{problem.start_name} holds a set or a dict, but bookkeeping must be arrays; "
                     "mark occupied sites in a grid"
                 )
-            self.bookkeeping = [numeric_array(request.start_name, part) for part in rest]
+            self.bookkeeping = [numeric_array(problem.start_name, part) for part in rest]
             if any(part.ndim < 2 for part in self.bookkeeping):
                 raise ValueError(
-                    f"{request.start_name} holds a number, which cannot change in place; use np.array([n])"
+                    f"{problem.start_name} holds a number, which cannot change in place; use np.array([n])"
                 )
-        self.states = start_states(request)
+        self.states = start_states(problem)
         if not all(isinstance(move, moves.Proposal | moves.Local) for move in listed):
             self.states = self.states.astype(float)
         # One move's floats may be what makes another's.
@@ -70,8 +70,8 @@ class Starts:
         return (state, *(part[0].copy() for part in self.bookkeeping)) if self.is_tuple else state
 
     def function(self, move: Any, dtype: Any = None) -> Any:
-        name = name_of(move, self.request.moves or [])
-        return move_function(name, move, self.request.args, self.example(dtype))
+        name = name_of(move, self.problem.moves or [])
+        return move_function(name, move, self.problem.args, self.example(dtype))
 
     def _type_after(self, move: Any) -> type:
         """Floats if the move returns them, or would write fractions that integers silently drop."""
@@ -107,7 +107,7 @@ class Starts:
         """Allowed proposals near the start: the state before, the state after, and the claimed rise."""
         functions = [
             self.function(move)
-            for move in self.request.moves or []
+            for move in self.problem.moves or []
             if isinstance(move, moves.Proposal | moves.Local)
         ]
         start, rng = self.example(), trial_rng()

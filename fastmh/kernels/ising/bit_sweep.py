@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from fastmh.acceptance import sweep_chance
-from fastmh.compiler.routine import call, kernel
+from fastmh.core.accept import sweep_chance
+from fastmh.backend.kernel import call, kernel
 from fastmh.kernels.ising.neighbours import blend, broken_bonds, real_sites
-from fastmh.kernels.team import spread
-from fastmh.kernels.vectors.chains import count, load_chains, store_chains, total
+from fastmh.backend.threads import spread
+from fastmh.core.chains import count, load_chains, store_chains, total
 from fastmh.simd import (
     LANES,
     any_set,

@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from fastmh.acceptance import Rule
-from fastmh.compiler.routine import Routine
-from fastmh.compiler.table import Blocked
+from fastmh.core.accept import Rule
+from fastmh.backend.routine import Routine
+from fastmh.backend.table import Blocked
 from fastmh.kernels.ising import bit_sweep
 from fastmh.kernels.ising.base import IsingLayout, default_chains
 from fastmh.kernels.ising.packing import OVERRUN, in_site_order, packing, unpacking
 from fastmh.kernels.ising.tiles import SHORTEST_TILE, Tiling, tilings
-from fastmh.kernels.ising.turns import in_turns
+from fastmh.core.partition import in_turns
 from fastmh.kernels.layout import Role
-from fastmh.kernels.request import Request
+from fastmh.core.problem import Problem
 from fastmh.kernels.sites.starts import given_starts
-from fastmh.kernels.slots import Slots
+from fastmh.core.slots import Slots
 from fastmh.models.ising import Binary, Ising
 from fastmh.simd import LANES
 
@@ -44,22 +44,22 @@ def fits_in_bits(model: Binary) -> bool:
     )
 
 
-def _cheapest_tiling(request: Request, chains: int) -> Tiling:
+def _cheapest_tiling(problem: Problem, chains: int) -> Tiling:
     def cost(tiling: Tiling) -> float:
-        blocks = Slots(request, chains, tiling.lanes).all_blocks
+        blocks = Slots(problem, chains, tiling.lanes).all_blocks
         # Narrow blocks win a near tie: they share out better among threads.
         return blocks * (tiling.vectors + OVERHEAD) * (1.05 if tiling.wide else 1)
 
-    return min(tilings(request.target.lattice.shape), key=cost)
+    return min(tilings(problem.target.lattice.shape), key=cost)
 
 
 class BitLayout(IsingLayout):
     """`bits` is the vectors of a `Tiling`, flat. A bit is set for a spin of 1."""
 
-    def __init__(self, request: Request) -> None:
-        chains = default_chains(request, 4 if request.target.size >= LARGE else 2 * LANES)
-        self.tiling = tiling = _cheapest_tiling(request, chains)
-        super().__init__(request, chains, tiling.lanes)
+    def __init__(self, problem: Problem) -> None:
+        chains = default_chains(problem, 4 if problem.target.size >= LARGE else 2 * LANES)
+        self.tiling = tiling = _cheapest_tiling(problem, chains)
+        super().__init__(problem, chains, tiling.lanes)
         self.packed_shape, self.splits_blocks = tiling.shape, len(tiling.strips) > 2
         self.coupling, self.field = abs(float(np.ravel(self.model.J)[0])), float(np.ravel(self.model.h)[0])
         self.bits = self.allocate("bits", (tiling.vectors * LANES,), np.uint64, Role.STATE)
@@ -90,7 +90,7 @@ class BitLayout(IsingLayout):
         return np.ascontiguousarray(signs).reshape(-1)
 
     def _start(self) -> None:
-        bits, starts = np.asarray(self.bits), given_starts(self.request)
+        bits, starts = np.asarray(self.bits), given_starts(self.problem)
         if starts is not None:
             for words, chains in zip(bits, self.slots.chain, strict=True):
                 packing(self.tiling, words, starts[chains % len(starts)].T.ravel())()
@@ -110,7 +110,7 @@ class BitLayout(IsingLayout):
         costs = 4 * self.coupling * np.arange(axes, -axes - 1, -1)
         if self.field:
             costs = np.concatenate([costs - 2 * self.field, costs + 2 * self.field])
-        elif self.request.rule == Rule.METROPOLIS:
+        elif self.problem.rule == Rule.METROPOLIS:
             costs = costs[: axes + 1]  # the rest are as likely as the last
         return tuple(costs.tolist())
 
@@ -127,7 +127,7 @@ class BitLayout(IsingLayout):
             sweep_strips=in_turns(self, sweep_strip, strips) if strips > 1 else sweep_strip,
             beta=self.beta,
             tabulated=self.scratch((LANES,)),
-            rule=self.request.rule,
+            rule=self.problem.rule,
             accepted=mover.accepted,
             proposed=mover.proposed,
             size=self.size,
@@ -140,7 +140,7 @@ class BitLayout(IsingLayout):
         counts = self.scratch((strips, 2, LANES))
         return bit_sweep.measure(
             count_strip=bit_sweep.count_strip(spins=bits, counts=counts, **self._lattice),
-            team=self.request.team,
+            team=self.problem.team,
             outcomes=self.scratch((strips,), np.int64),
             counts=counts,
             coupling=self.coupling,

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmh.acceptance import SKIP_PROBABILITY, Rule, threshold
+from fastmh.core.accept import SKIP_PROBABILITY, Rule, threshold
 from fastmh.simd import lanewise, load_streams, next_bits, store_streams
 from fastmh.simd.value import Value, constant, fma, rarely, select
 

@@ -5,16 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from fastmh.acceptance import Rule
-from fastmh.compiler.routine import Routine, call, kernel
-from fastmh.compiler.table import Blocked, Constant
+from fastmh.core.accept import Rule
+from fastmh.backend.kernel import call, kernel
+from fastmh.backend.routine import Routine
+from fastmh.backend.table import Blocked, Constant
 from fastmh.kernels.ising import graph_sweep, solo_sweep
 from fastmh.kernels.ising.adjacency import Adjacency
 from fastmh.kernels.ising.base import IsingLayout, default_chains
 from fastmh.kernels.layout import Role, lanes_first
-from fastmh.kernels.request import Request
+from fastmh.core.problem import Problem
 from fastmh.kernels.sites.starts import given_starts
-from fastmh.kernels.slots import Slots
+from fastmh.core.slots import Slots
 from fastmh.simd.vector import VECTOR_BYTES
 
 # Sweeps between recounts, which keep rounding from building up in real fields.
@@ -26,7 +27,7 @@ WIDEST = 64
 FLIP_RATE = 0.2
 
 
-def _lanes(request: Request, chains: int, adjacency: Adjacency) -> int:
+def _lanes(problem: Problem, chains: int, adjacency: Adjacency) -> int:
     """The number of chains in a block that is quickest, by a rough count of cycles per site."""
     size, item = len(adjacency.h), adjacency.field_type.itemsize / VECTOR_BYTES
     degree = adjacency.entries / size
@@ -36,7 +37,7 @@ def _lanes(request: Request, chains: int, adjacency: Adjacency) -> int:
             cycles = 1 + FLIP_RATE * (70 + 1.5 * (size * item if adjacency.dense else degree))
         else:
             cycles = 22 + 0.6 * lanes + degree * max(1, 1.5 * lanes * item)
-        slots = Slots(request, chains, lanes)
+        slots = Slots(problem, chains, lanes)
         # A single group leaves a second thread idle.
         return max(slots.all_blocks, 1.5 * slots.group_size) * cycles
 
@@ -55,13 +56,13 @@ def _scaled_down(a: Any, n: int) -> None:
 class GraphLayout(IsingLayout):
     """`fields` and `level`, the energy less its offset, are in multiples of the adjacency's unit."""
 
-    def __init__(self, request: Request) -> None:
-        model = request.target
+    def __init__(self, problem: Problem) -> None:
+        model = problem.target
         # A window may start at the last site, and a row of a dense matrix is whole vectors.
         padded = -(-(model.size + solo_sweep.WINDOW) // WIDEST) * WIDEST
-        self.adjacency = adjacency = Adjacency(model, not request.annealing, padded)
-        chains = default_chains(request, WIDEST if request.annealing and model.size <= LARGE else WIDEST // 2)
-        super().__init__(request, chains, _lanes(request, chains, adjacency))
+        self.adjacency = adjacency = Adjacency(model, not problem.annealing, padded)
+        chains = default_chains(problem, WIDEST if problem.annealing and model.size <= LARGE else WIDEST // 2)
+        super().__init__(problem, chains, _lanes(problem, chains, adjacency))
         self.low, self.high = map(int, model.values)
         self.kernels: Any = graph_sweep if self.lanes > 1 else solo_sweep
         width = self.size if self.lanes > 1 else padded
@@ -77,7 +78,7 @@ class GraphLayout(IsingLayout):
         recount = self._recounting(self.spins, self.fields, self.level, self.energy)
         self.run([recount])
         self._add_sweep(recount)
-        if not request.annealing:
+        if not problem.annealing:
             magnetization = self.outputs["magnetization"]
             self.measure.append(
                 self.kernels.magnetize(spins=self.spins, magnetization=magnetization, **self._graph)
@@ -110,7 +111,7 @@ class GraphLayout(IsingLayout):
         return spins[:, : self.size * self.lanes].reshape(len(spins), *self.model.lattice.shape, self.lanes)
 
     def _start(self) -> None:
-        starts = given_starts(self.request)
+        starts = given_starts(self.problem)
         if starts is not None:
             self.set_by_chain(self._shaped(self.spins), starts)
             return
@@ -152,8 +153,8 @@ class GraphLayout(IsingLayout):
             rates=self.scratch((WIDEST,)),
             streams=self.streams(f"{mover.key}/streams"),
             spare=self.streams(f"{mover.key}/spare streams"),
-            barker=self.request.rule == Rule.BARKER,
-            exact=not self.request.annealing,
+            barker=self.problem.rule == Rule.BARKER,
+            exact=not self.problem.annealing,
             accepted=mover.accepted,
             proposed=mover.proposed,
             clock=self.allocate(f"{mover.key}/clock", (1,), np.int64, Role.OWN),

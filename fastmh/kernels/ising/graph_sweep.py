@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmh.compiler.routine import call, kernel
+from fastmh.backend.kernel import call, kernel
 from fastmh.kernels.ising.deciding import decide, real, rough_rate
 from fastmh.simd import any_set, convert, fma, inline, lanewise, load_streams, select, store, store_streams
 from fastmh.simd import value as values

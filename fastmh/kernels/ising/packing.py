@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from fastmh.compiler.routine import Routine, kernel
+from fastmh.backend.kernel import kernel
+from fastmh.backend.routine import Routine
 from fastmh.kernels.ising.tiles import Tiling
 from fastmh.simd import LANES, convert, load, select, splat, store
 from fastmh.simd.vector import VECTOR_BYTES

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmh.compiler.routine import kernel
+from fastmh.backend.kernel import kernel
 from fastmh.kernels.ising.deciding import decide, real, rough_rate
 from fastmh.kernels.ising.graph_sweep import count_sweep
 from fastmh.simd import (

@@ -14,7 +14,7 @@ import numpy as np
 
 from fastmh.compiler.formula import Formula, expression_entry
 from fastmh.compiler.graph import Graph, Symbol
-from fastmh.compiler.table import Entry
+from fastmh.backend.table import Entry
 from fastmh.compiler.templates import Template, template_of
 
 # Powers of r and of the constants are taken apart only while each stays this many decades from overflow.

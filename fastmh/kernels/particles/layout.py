@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from fastmh import moves
-from fastmh.compiler.routine import Routine, kernel
-from fastmh.compiler.table import Blocked
+from fastmh.backend.kernel import kernel
+from fastmh.backend.routine import Routine
+from fastmh.backend.table import Blocked
 from fastmh.compiler.user import required_parameters
 from fastmh.errors import EnergyError
 from fastmh.kernels.layout import Layout, Role
@@ -20,7 +21,7 @@ from fastmh.kernels.particles.start import place_particles
 from fastmh.kernels.particles.survey import Survey
 from fastmh.kernels.particles.sweep import add_sweep
 from fastmh.kernels.particles.volume import add_volume_move
-from fastmh.kernels.request import Request
+from fastmh.core.problem import Problem
 from fastmh.memory import require_memory
 from fastmh.models.particles import Particles, pairs_within, wrapped
 from fastmh.observables import RadialDistribution
@@ -57,18 +58,18 @@ class ParticleLayout(Layout):
     kind = "particles"
     swap_interval = 2
 
-    def __init__(self, request: Request) -> None:
-        self.model: Particles = request.target
-        model, chains = self.model, request.chains or DEFAULT_CHAINS
-        if request.annealing and model.pressure is not None:
+    def __init__(self, problem: Problem) -> None:
+        self.model: Particles = problem.target
+        model, chains = self.model, problem.chains or DEFAULT_CHAINS
+        if problem.annealing and model.pressure is not None:
             raise ValueError("anneal returns positions without a box, so it needs a model without pressure=")
         if model.size > MOST_PARTICLES:
             raise ValueError(f"n={model.size} is more than the limit of {MOST_PARTICLES} particles")
-        slots = chains * len(request.temperatures) / request.ranks
+        slots = chains * len(problem.temperatures) / problem.ranks
         require_memory(
             slots * model.size * BYTES_PER_PARTICLE, f"{model.size} particles", "use fewer, or fewer chains"
         )
-        super().__init__(request, chains, lanes=1)
+        super().__init__(problem, chains, lanes=1)
         self.size, self.pressure = model.size, model.pressure
         self.first_round = FIRST_ROUND if model.size < LARGE else LARGE_FIRST_ROUND
         self.positions = self.allocate("state", (model.size, model.dim, 1), float, Role.STATE)[..., 0]
@@ -78,7 +79,7 @@ class ParticleLayout(Layout):
         self.neighbours = Neighbours(self, self.positions, self.box, model.kinds, model.cutoffs.max())
         self.potential = Potential(self, model, self.neighbours)
         self.route = self.potential.route
-        self.survey = Survey(self.potential, model.cutoffs, request.temperatures.min())
+        self.survey = Survey(self.potential, model.cutoffs, problem.temperatures.min())
         self._add_sums()
         self._start()
         self.explainers.append(self._explain_state)
@@ -87,21 +88,21 @@ class ParticleLayout(Layout):
         self.first_step = float(np.clip(0.7 * gap / self.spacing, 1e-4, 0.12))
         self.step = self.scratch((1,))
         self.step[...] = self.first_step
-        for move in request.moves or [moves.SingleSite()]:
+        for move in problem.moves or [moves.SingleSite()]:
             self._add(move)
         if model.pressure is not None:
             add_volume_move(self)
-        if not request.annealing:
+        if not problem.annealing:
             measure.add_pressure(self)
         self._describe()
 
     def _add_sums(self) -> None:
         """Sweeps keep the virial true where that is cheap, since it costs half a sweep to recount."""
-        tail_energy, tail_pressure = self.model.tail_terms(self.request.args)
+        tail_energy, tail_pressure = self.model.tail_terms(self.problem.args)
         self.on_examples["pair"] = lambda: np.append(self.survey.sample(self.potential), tail_energy)
         self.recount = measure.recount(self, "energy", self.energy, tail_energy)
-        wanted = not self.request.annealing and (tail_pressure != 0 or not self.survey.is_flat)
-        sweeps_only = all(isinstance(move, moves.SingleSite) for move in self.request.moves or ())
+        wanted = not self.problem.annealing and (tail_pressure != 0 or not self.survey.is_flat)
+        sweeps_only = all(isinstance(move, moves.SingleSite) for move in self.problem.moves or ())
         self.keeps_virial = wanted and sweeps_only and self.route == "recorded"
         self.virial = self.allocate(
             "virial", (1,), float, Role.DERIVED if self.keeps_virial else Role.SCRATCH
@@ -118,11 +119,11 @@ class ParticleLayout(Layout):
             self.extras["types"] = self.model.types
 
     def _start(self) -> None:
-        model, name = self.model, self.request.start_name
-        if self.request.starts is None:
+        model, name = self.model, self.problem.start_name
+        if self.problem.starts is None:
             place_particles(self)
         else:
-            starts = [wrapped(model.positions(start, name), model.box) for start in self.request.starts]
+            starts = [wrapped(model.positions(start, name), model.box) for start in self.problem.starts]
             for block, chain in enumerate(self.slots.chain[:, 0]):
                 self.positions[block] = starts[chain % len(starts)]
         self.run([self.recount])
@@ -142,7 +143,7 @@ class ParticleLayout(Layout):
             if values[k] == math.inf or r[k] == 0:
                 return EnergyError(f"{where} is forbidden: {pair} overlap, at a distance of {r[k]:g}", state)
             # Python may have an exception for this distance, where compiled code has only NaN.
-            self.model.potential(r[k], kinds[first[k]], kinds[second[k]], self.request.args)
+            self.model.potential(r[k], kinds[first[k]], kinds[second[k]], self.problem.args)
             found = f"pair(r) is {values[k]} at r={r[k]:g}, for {pair} in {where}"
             return EnergyError(f"{found}; return np.inf to mark a forbidden distance", state)
         return EnergyError(f"{where} is forbidden: particles overlap, and its energy is not finite", state)
@@ -178,7 +179,7 @@ class ParticleLayout(Layout):
             self.extras[f"{name}.r"] = function.r
             self.functions.append(measure.Settings(name, function))  # type: ignore[arg-type]
             return measure.radial_distribution(self, function)
-        boxes = [self.arrays["box"]] if _takes_box(function, len(states), self.request.args) else []
+        boxes = [self.arrays["box"]] if _takes_box(function, len(states), self.problem.args) else []
         return super().observe(name, function, states + boxes)
 
     def other_examples(self, inputs: tuple[Any, ...]) -> list[tuple[Any, ...]]:
@@ -192,7 +193,7 @@ class ParticleLayout(Layout):
         return np.where(found == math.inf, running, found)
 
     def energy_of(self, state: np.ndarray) -> float:
-        return self.model.energy(state, args=self.request.args)
+        return self.model.energy(state, args=self.problem.args)
 
     def temperature_range(self) -> tuple[float, float]:
         scale = self.survey.energy_scale(self.spacing)

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastmh.compiler.fingerprint import fingerprint
-from fastmh.compiler.routine import Routine, call, kernel
-from fastmh.compiler.table import Blocked
+from fastmh.backend.kernel import call, kernel
+from fastmh.backend.routine import Routine
+from fastmh.backend.table import Blocked
 from fastmh.kernels.particles.neighbours import live
 from fastmh.kernels.particles.pairs import each_pair
 from fastmh.kernels.particles.potential import Term

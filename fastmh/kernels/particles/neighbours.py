@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from fastmh.compiler.routine import Routine, kernel
+from fastmh.backend.kernel import kernel
+from fastmh.backend.routine import Routine
 from fastmh.kernels.layout import Layout
 from fastmh.simd import LANES, any_set, fma, inline, lane_numbers, lanewise, load, rint
 from fastmh.simd.compress import compress_store
@@ -201,9 +202,9 @@ class Neighbours:
         self, layout: Layout, state: np.ndarray, box: np.ndarray, kinds: np.ndarray, reach: float
     ) -> None:
         self.n, self.dim, self.kinds = len(kinds), box.shape[1], int(kinds.max()) + 1
-        cells = choose_grid(self.n, layout.request.target.box, reach)
+        cells = choose_grid(self.n, layout.problem.target.box, reach)
         self.all_pairs = bool(cells.prod() == 1)
-        usual_run = self.n / cells[1:].prod() * 2 * reach / layout.request.target.box[0]
+        usual_run = self.n / cells[1:].prod() * 2 * reach / layout.problem.target.box[0]
         self._short_runs = bool(usual_run < 12) and not self.all_pairs
         self.search, self.frame = layout.scratch((SEARCH_SIZE,)), layout.scratch((SEARCH_SIZE,))
         self._cells = tuple(map(int, cells))

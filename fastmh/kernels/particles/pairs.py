@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from fastmh.compiler.routine import Routine, call, kernel
+from fastmh.backend.kernel import call, kernel
+from fastmh.backend.routine import Routine
 from fastmh.kernels.particles.neighbours import (
     BATCH,
     EDGES,

@@ -6,8 +6,9 @@ from typing import Any, Literal
 import numpy as np
 
 from fastmh.compiler.formula import Formula, evaluate, inlined, inlined_slope
-from fastmh.compiler.routine import Routine, kernel
-from fastmh.compiler.table import Constant
+from fastmh.backend.kernel import kernel
+from fastmh.backend.routine import Routine
+from fastmh.backend.table import Constant
 from fastmh.compiler.verify import require_same_value
 from fastmh.errors import SlowPathWarning
 from fastmh.kernels.layout import Layout
@@ -102,7 +103,7 @@ def _recorded_pairs(layout: Layout, model: Particles, shifts: np.ndarray) -> lis
         return None
     for a, b in zip(*np.triu_indices(len(labels)), strict=True):
         types = () if model.types is None else (labels[a], labels[b])
-        args, examples = model.extra_args(layout.request.args), [(r,) for r in EXAMPLES * cutoffs[a, b]]
+        args, examples = model.extra_args(layout.problem.args), [(r,) for r in EXAMPLES * cutoffs[a, b]]
         with warnings.catch_warnings(action="ignore", category=SlowPathWarning):
             formula = Formula("pair", model.pair, (*types, *args), examples, layout)
         if formula.recorded is None:
@@ -120,7 +121,7 @@ def _called(layout: Layout, model: Particles, shifts: np.ndarray) -> tuple[Formu
         (r * cutoffs[pair], first[pair], second[pair])[: 3 if typed else 1]
         for r, pair in zip(EXAMPLES, pairs, strict=True)
     ]
-    formula = Formula("pair", model.pair, model.extra_args(layout.request.args), examples, layout)
+    formula = Formula("pair", model.pair, model.extra_args(layout.problem.args), examples, layout)
     return formula, {
         "formula": formula,
         "call": Constant(_call_with_types if typed else _call_plain),
@@ -148,7 +149,7 @@ class Potential:
 
     def __init__(self, layout: Layout, model: Particles, neighbours: Neighbours) -> None:
         self._layout, self._neighbours, self.total = layout, neighbours, layout.scratch((1,))
-        shifts = model.shifts(layout.request.args)
+        shifts = model.shifts(layout.problem.args)
         if pairs := _recorded_pairs(layout, model, shifts):
             formula, potential = pairs[0].formula, pair_expression(pairs)
             energy, virial = _recorded_energy, _recorded_virial
@@ -156,7 +157,7 @@ class Potential:
             formula, potential = _called(layout, model, shifts)  # type: ignore[assignment]
             energy, virial = _called_energy, _called_virial
         if neighbours.kinds > 1:
-            _require_symmetry(model, layout.request.args)
+            _require_symmetry(model, layout.problem.args)
         self._model, self._shifts, self._formula, self._rng = model, shifts, formula, np.random.default_rng(0)
         self._by_kinds = {tag: pair.formula for pair in pairs or () for tag in pair.tags}
         self.route = layout.adopt(formula, self._compare).route

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastmh.compiler.routine import call, kernel
+from fastmh.backend.kernel import call, kernel
 from fastmh.kernels.particles.crystal import Lattice, would_melt
 from fastmh.kernels.particles.neighbours import BASE, DRIFT, REACH, aim, wrap
 from fastmh.models.particles import BALL, CLOSE_PACKING, wrapped
@@ -142,7 +142,7 @@ def place_particles(layout: "ParticleLayout") -> None:
             f"density={model.density:g} is impossible: cores of diameter {survey.cores.min():g} are close "
             f"packed at {CLOSE_PACKING[model.dim] / survey.cores.min() ** model.dim:g}"
         )
-    temperatures = layout.request.temperatures
+    temperatures = layout.problem.temperatures
     melts = [
         [True]
         if survey.kinds > 1

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastmh import moves
-from fastmh.acceptance import threshold
-from fastmh.compiler.routine import call, kernel
+from fastmh.core.accept import threshold
+from fastmh.backend.kernel import call, kernel
 from fastmh.kernels.layout import Role
 from fastmh.kernels.particles.neighbours import BASE, DRIFT, MOVED, REACH, aim, wrap
 from fastmh.kernels.particles.steps import StepSize
@@ -129,7 +129,7 @@ def add_sweep(layout: "ParticleLayout", move: moves.SingleSite) -> None:
         spacing=spacing / model.box[0],
         cutoff=model.cutoffs.max(),
         draw_ahead=_draw_ahead(
-            streams=layout.streams(f"{mover.key}/streams"), noise=noise, rule=layout.request.rule
+            streams=layout.streams(f"{mover.key}/streams"), noise=noise, rule=layout.problem.rule
         ),
         noise=noise,
         sort=near.sort,

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastmh.acceptance import threshold
-from fastmh.compiler.routine import call, kernel
+from fastmh.core.accept import threshold
+from fastmh.backend.kernel import call, kernel
 from fastmh.kernels.particles.measure import volume_of
 from fastmh.kernels.particles.neighbours import wrap
 from fastmh.kernels.particles.steps import StepSize
@@ -80,7 +80,7 @@ def add_volume_move(layout: "ParticleLayout") -> None:
         recount=layout.recount,
         recount_virial=layout.recount_virial if layout.keeps_virial else 0,
         stream=layout.streams(f"{mover.key}/stream", lanes=1)[..., 0],
-        rule=layout.request.rule,
+        rule=layout.problem.rule,
         accepted=mover.accepted,
         proposed=mover.proposed,
     )

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmh.compiler.routine import kernel
+from fastmh.backend.kernel import kernel
 from fastmh.lattices import Lattice
 from fastmh.memory import require_memory
 from fastmh.simd import LANES

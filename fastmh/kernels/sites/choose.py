@@ -3,10 +3,10 @@
 from typing import Any
 
 from fastmh import moves
-from fastmh.compiler.routine import call, kernel
+from fastmh.backend.kernel import call, kernel
 from fastmh.kernels.ising import ising_layout
 from fastmh.kernels.layout import Layout
-from fastmh.kernels.request import Request
+from fastmh.core.problem import Problem
 from fastmh.kernels.sites.default import Sweeps, default_moves
 from fastmh.kernels.sites.mirrors import Mirrors
 from fastmh.kernels.sites.probing import Probe
@@ -16,19 +16,19 @@ OWN = (moves.Proposal, moves.Local)
 KNOWN = (moves.SingleSite, *CLUSTERS, moves.Overrelax, moves.Exchange, *OWN)
 
 
-def spin_layout(request: Request) -> Layout:
-    mirrors = Mirrors(Probe(request.target, request.args))
-    request.moves = request.moves or default_moves(request, mirrors)
-    _check(request.moves, mirrors)
-    layout = ising_layout(request)
+def spin_layout(problem: Problem) -> Layout:
+    mirrors = Mirrors(Probe(problem.target, problem.args))
+    problem.moves = problem.moves or default_moves(problem, mirrors)
+    _check(problem.moves, mirrors)
+    layout = ising_layout(problem)
     if layout is None:
         from fastmh.kernels.sites.layout import SiteLayout
 
-        layout = SiteLayout(request, mirrors)
-    if isinstance(sweeps := request.moves[0], Sweeps):
+        layout = SiteLayout(problem, mirrors)
+    if isinstance(sweeps := problem.moves[0], Sweeps):
         mover = layout.movers[0]
         mover.routine = _repeat(routine=mover.routine, count=sweeps.count)
-        mover.describe = lambda: {"sweeps": [sweeps.count] * len(request.temperatures)}
+        mover.describe = lambda: {"sweeps": [sweeps.count] * len(problem.temperatures)}
     return layout
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from fastmh import moves
-from fastmh.acceptance import Rule
-from fastmh.kernels.request import Request
+from fastmh.core.accept import Rule
+from fastmh.core.problem import Problem
 from fastmh.kernels.sites.mirrors import Mirrors
 from fastmh.kernels.sites.probing import Probe
 from fastmh.kernels.sites.starts import RIVALRY
@@ -42,18 +42,18 @@ class Sweeps(moves.SingleSite):
     count: int = 1
 
 
-def default_moves(request: Request, mirrors: Mirrors) -> list[moves.Move]:
-    model = request.target
+def default_moves(problem: Problem, mirrors: Mirrors) -> list[moves.Move]:
+    model = problem.target
     chosen: list[moves.Move] = [moves.SingleSite()]
-    metropolis = request.rule == Rule.METROPOLIS
+    metropolis = problem.rule == Rule.METROPOLIS
     if metropolis and isinstance(model, XY | Heisenberg | Phi4):
         chosen.append(moves.Overrelax())
-    if request.annealing or model.size > MOST_CLUSTERED:
+    if problem.annealing or model.size > MOST_CLUSTERED:
         return chosen
     if isinstance(model, Ising):
         from fastmh.kernels.ising.bits import fits_in_bits
 
-        sweeps = _sweeps_to_forget(model, request.temperatures)
+        sweeps = _sweeps_to_forget(model, problem.temperatures)
         if sweeps < WORTH_IN_LANES or (sweeps < WORTH_IN_BITS and fits_in_bits(model)):
             return chosen if sweeps < 2 * WANTED_TIME else [Sweeps(count=int(sweeps / WANTED_TIME))]
     if not (_is_unfrustrated(mirrors.probe) and mirrors.exist):

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from fastmh import moves
-from fastmh.compiler.applying import as_given
-from fastmh.compiler.routine import Routine
-from fastmh.compiler.table import Blocked, per_block
+from fastmh.compiler.compile import as_given
+from fastmh.backend.routine import Routine
+from fastmh.backend.table import Blocked, per_block
 from fastmh.errors import EnergyError
 from fastmh.kernels.layout import Layout, Role
-from fastmh.kernels.request import Request
+from fastmh.core.problem import Problem
 from fastmh.kernels.sites import overrelax, random_order, snapshots, sweep, swendsen_wang, wolff
 from fastmh.kernels.sites.arrangement import Colouring, colouring_of
 from fastmh.kernels.sites.measuring import measurement
@@ -21,7 +21,7 @@ from fastmh.kernels.sites.mirrors import Mirrors
 from fastmh.kernels.sites.probing import random_spins
 from fastmh.kernels.sites.starts import DefaultStarts, annealing_range, given_starts, only_rearranges
 from fastmh.kernels.sites.terms import Term
-from fastmh.kernels.vectors.trial import unusable
+from fastmh.systems.vectors.trial import unusable
 from fastmh.lattices import Regular
 from fastmh.simd import LANES
 
@@ -32,12 +32,12 @@ SPARE_GROUPS = 5
 ROUTES = ("recorded", "numba", "python")
 
 
-def _chains_and_lanes(request: Request, colouring: Colouring) -> tuple[int, int]:
+def _chains_and_lanes(problem: Problem, colouring: Colouring) -> tuple[int, int]:
     """Chains go in the lanes of a small or awkward lattice, and sites in those of any other."""
-    temperatures = len(request.temperatures)
-    own_sites = colouring.fill * (0.8 if isinstance(request.target.lattice, Regular) else 0.6)
+    temperatures = len(problem.temperatures)
+    own_sites = colouring.fill * (0.8 if isinstance(problem.target.lattice, Regular) else 0.6)
     favoured = colouring.size <= SMALL or own_sites < 0.4
-    chains = request.chains or (max(4, 2 * -(-LANES // temperatures)) if favoured else 4)
+    chains = problem.chains or (max(4, 2 * -(-LANES // temperatures)) if favoured else 4)
     slots = chains * temperatures
     return chains, LANES if favoured and slots / (slots + -slots % LANES) > own_sites else 1
 
@@ -47,18 +47,18 @@ class SiteLayout(Layout):
 
     kind = "spins"
 
-    def __init__(self, request: Request, mirrors: Mirrors) -> None:
-        self.model = model = request.target
+    def __init__(self, problem: Problem, mirrors: Mirrors) -> None:
+        self.model = model = problem.target
         self.mirrors, self.probe, self.size = mirrors, mirrors.probe, model.size
-        starts, colouring = given_starts(request), colouring_of(model.lattice)
-        super().__init__(request, *_chains_and_lanes(request, colouring))
+        starts, colouring = given_starts(problem), colouring_of(model.lattice)
+        super().__init__(problem, *_chains_and_lanes(problem, colouring))
         self.wide = self.lanes > 1
         self.arrangement = arrangement = colouring.arrangement(LANES // self.lanes)
         places = (arrangement.groups + SPARE_GROUPS) * LANES // self.lanes
         components = 3 if model.kind == "sphere" else 1
         self.state = self.allocate("state", (components, places, self.lanes), float, Role.STATE)
         self.fault = self.scratch((1,), np.int64)
-        self._defaults = DefaultStarts(request, self.probe) if starts is None else None
+        self._defaults = DefaultStarts(problem, self.probe) if starts is None else None
         self._fill(starts)
 
         self._bind_terms()
@@ -67,7 +67,7 @@ class SiteLayout(Layout):
         self.keeps_energy = False
         self.explainers.append(self._explain_energy)
         self._check_starts()
-        for move in request.moves or []:
+        for move in problem.moves or []:
             self._add(move)
         self._describe()
 
@@ -76,7 +76,7 @@ class SiteLayout(Layout):
         self.state[block, :, : len(sites), lane] = spins.reshape(self.size, -1)[sites].T
 
     def _fill(self, starts: Any) -> None:
-        slots, temperatures = self.slots, self.request.temperatures
+        slots, temperatures = self.slots, self.problem.temperatures
         for block, seed in enumerate(self.block_seeds()):
             rng = np.random.default_rng(seed)
             for lane, chain in enumerate(slots.chain[block]):
@@ -121,7 +121,7 @@ class SiteLayout(Layout):
 
     def _check_starts(self) -> None:
         self.run(self.update_energy)
-        if self._defaults and not only_rearranges(self.request):
+        if self._defaults and not only_rearranges(self.problem):
             # A random state is seldom allowed by hard constraints, and a uniform one often is.
             for block, lane in np.argwhere(~np.isfinite(self.energy)):
                 value = self._defaults.best_uniform(0.0, self.slots.chain[block, lane])
@@ -168,7 +168,7 @@ class SiteLayout(Layout):
     def _describe(self) -> None:
         model, lattice = self.model, self.model.lattice
         self.symmetric = ["magnetization"] if self.probe.sign_is_arbitrary else []
-        if only_rearranges(self.request):
+        if only_rearranges(self.problem):
             self.conserved = ["magnetization"]
         self.picture = {"values": "discrete" if model.discrete else model.kind}
         if isinstance(lattice, Regular) and not lattice.is_hypercubic:
@@ -203,7 +203,7 @@ class SiteLayout(Layout):
         return np.array(self.energy)
 
     def energy_of(self, state: np.ndarray) -> float:
-        return self.model.energy(state, *self.request.args)
+        return self.model.energy(state, *self.problem.args)
 
     def temperature_range(self) -> tuple[float, float]:
-        return annealing_range(self.request)
+        return annealing_range(self.problem)

@@ -4,12 +4,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastmh.compiler.routine import Routine, kernel
-from fastmh.compiler.table import Blocked, Constant
+from fastmh.backend.kernel import kernel
+from fastmh.backend.routine import Routine
+from fastmh.backend.table import Blocked, Constant
 from fastmh.kernels.sites.neighbours import data_at, joined, neighbours_in, real_lanes, slots_of, spins_at
 from fastmh.kernels.sites.parts import in_parts, job
 from fastmh.kernels.sites.terms import term_energy
-from fastmh.kernels.vectors.chains import store_chains, total
+from fastmh.core.chains import store_chains, total
 from fastmh.models import Potts
 from fastmh.simd import LANES, cos, lanewise, load, maximum, select, sin, splat, sqrt, store
 

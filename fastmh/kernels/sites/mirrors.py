@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmh.compiler.table import Constant
+from fastmh.backend.table import Constant
 from fastmh.kernels.sites.probing import Probe, random_spins, same
 from fastmh.kernels.sites.proposals import dot, pick, renormalised, wrapped
 from fastmh.models import QUBO

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastmh.compiler.table import Constant
+from fastmh.backend.table import Constant
 from fastmh.kernels.sites.neighbours import local_energies, spins_at
 from fastmh.kernels.sites.proposals import dot, renormalised, wrapped
 from fastmh.kernels.sites.sweep import set_sweep

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmh.compiler.applying import as_given
+from fastmh.compiler.compile import as_given
 from fastmh.compiler.cloning import call_quietly
 from fastmh.compiler.user import args_for
 from fastmh.models import QUBO

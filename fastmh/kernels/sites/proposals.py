@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastmh.acceptance import SKIP_PROBABILITY, Rule
-from fastmh.compiler.table import Constant
+from fastmh.core.accept import SKIP_PROBABILITY, Rule
+from fastmh.backend.table import Constant
 from fastmh.kernels.layout import Mover, Role, Tuner, Window
-from fastmh.kernels.scaling import step_factor, walk_acceptance
+from fastmh.core.tuning import step_factor, walk_acceptance
 from fastmh.simd import centred_pair, fma, gather, lanewise, next_bits, rint, select, uniform
 
 if TYPE_CHECKING:
@@ -114,14 +114,14 @@ class _Scale(Tuner):
     def __init__(self, layout: "SiteLayout", mover: Mover, scale: np.ndarray) -> None:
         super().__init__()
         self.layout, self.mover, self.scale = layout, mover, scale
-        self._set(3 * np.sqrt(layout.request.temperatures))
+        self._set(3 * np.sqrt(layout.problem.temperatures))
 
     def _set(self, scales: np.ndarray) -> None:
         self.memory["scale"] = np.clip(scales, 1e-60, LARGEST_SCALE[self.layout.model.kind])
         self.layout.set_by_temperature(self.scale, self.memory["scale"])
 
     def tune(self, window: Window) -> None:
-        rule = self.layout.request.rule
+        rule = self.layout.problem.rule
         wanted = walk_acceptance(2 if self.layout.model.kind == "sphere" else 1, rule)
         self._set(self.memory["scale"] * step_factor(window, self.mover, wanted, rule))
 

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastmh.acceptance import threshold
-from fastmh.compiler.routine import call, kernel
+from fastmh.core.accept import threshold
+from fastmh.backend.kernel import call, kernel
 from fastmh.kernels.layout import Mover
 from fastmh.kernels.sites.neighbours import (
     local_energies_of,
@@ -138,7 +138,7 @@ def _batches(layout: "SiteLayout", mover: Mover, candidates: np.ndarray, may_cyc
         model=layout.scalar_tables,
         candidates=candidates,
         may_cycle=int(may_cycle),
-        rule=layout.request.rule,
+        rule=layout.problem.rule,
         streams=layout.streams(f"{mover.key}/batch streams"),
         **batch,
     )

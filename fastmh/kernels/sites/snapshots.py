@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastmh.compiler.routine import Routine, kernel
-from fastmh.compiler.table import Blocked, Constant
+from fastmh.backend.kernel import kernel
+from fastmh.backend.routine import Routine
+from fastmh.backend.table import Blocked, Constant
 from fastmh.kernels.sites.proposals import TURN
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastmh import moves
-from fastmh.kernels.request import Request
+from fastmh.core.problem import Problem
 from fastmh.kernels.sites.probing import Probe, random_spins, spread
 from fastmh.lattices import Regular
 from fastmh.models import Potts
@@ -16,11 +16,11 @@ from fastmh.models.spins import BuiltIn, Coupled
 RIVALRY = 20.0
 
 
-def given_starts(request: Request) -> np.ndarray | None:
+def given_starts(problem: Problem) -> np.ndarray | None:
     """The user's starts, checked: (start, site), with one more axis for spins on a sphere."""
-    if request.starts is None:
+    if problem.starts is None:
         return None
-    return np.stack([_checked(request.target, start, request.start_name) for start in request.starts])
+    return np.stack([_checked(problem.target, start, problem.start_name) for start in problem.starts])
 
 
 def _checked(model: Any, start: Any, name: str) -> np.ndarray:
@@ -43,27 +43,27 @@ def _checked(model: Any, start: Any, name: str) -> np.ndarray:
     return spins - 2 * math.pi * np.rint(spins / (2 * math.pi)) if model.kind == "angle" else spins
 
 
-def only_rearranges(request: Request) -> bool:
+def only_rearranges(problem: Problem) -> bool:
     """Whether the moves keep the number of spins of each value."""
-    return {type(move) for move in request.moves or []} == {moves.Exchange}
+    return {type(move) for move in problem.moves or []} == {moves.Exchange}
 
 
 class DefaultStarts:
-    """The starts when the user gives none. `request.moves` must be set.
+    """The starts when the user gives none. `problem.moves` must be set.
 
     Local moves melt order quickly, but may never remove the stripes and vortices that a random start
     leaves, so ferromagnets start ordered. Every other chain starts at random wherever that is safe or the
     ordered phase may be only metastable, so that chains which have not forgotten their starts disagree.
     """
 
-    def __init__(self, request: Request, probe: Probe | None = None) -> None:
-        self.request, self.model = request, request.target
-        self.probe = probe or Probe(self.model, request.args)
-        self._kinds = {type(move) for move in request.moves or []}
+    def __init__(self, problem: Problem, probe: Probe | None = None) -> None:
+        self.problem, self.model = problem, problem.target
+        self.probe = probe or Probe(self.model, problem.args)
+        self._kinds = {type(move) for move in problem.moves or []}
         field = getattr(self.model, "h", 0.0)
         self._ordered = (
-            not request.annealing
-            and not only_rearranges(self.request)
+            not problem.annealing
+            and not only_rearranges(self.problem)
             and self.probe.ferromagnetic
             and (moves.SwendsenWang in self._kinds or not self.probe.data_varies)
             and np.min(field) * np.max(field) >= 0
@@ -106,7 +106,7 @@ class DefaultStarts:
         model, value = self.model, self.uniform(temperature, chain)
         if value is not None:
             return np.broadcast_to(value, (model.size, *np.shape(value)))
-        if not only_rearranges(self.request):
+        if not only_rearranges(self.problem):
             return random_spins(model, model.size, rng)
         # Exchanges only rearrange the spins, so every chain must have the same ones.
         shares = np.resize(model.values.astype(model.dtype), model.size) if model.discrete else None
@@ -115,9 +115,9 @@ class DefaultStarts:
         )
 
 
-def annealing_range(request: Request) -> tuple[float, float]:
+def annealing_range(problem: Problem) -> tuple[float, float]:
     """From just above where the spins begin to order or freeze, to where the cheapest excitation dies out."""
-    model, probe = request.target, Probe(request.target, request.args)
+    model, probe = problem.target, Probe(problem.target, problem.args)
     if isinstance(model, Coupled):
         scale = 0.5 if isinstance(model, Potts) else 1.0
         bonds, sites = scale * np.abs(np.atleast_1d(model.J)), np.abs(np.atleast_1d(model.h))

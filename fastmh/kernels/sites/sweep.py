@@ -4,14 +4,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastmh.acceptance import threshold
-from fastmh.compiler.routine import kernel
-from fastmh.compiler.table import Constant
+from fastmh.core.accept import threshold
+from fastmh.backend.kernel import kernel
+from fastmh.backend.table import Constant
 from fastmh.kernels.layout import Mover
 from fastmh.kernels.sites.neighbours import local_energies, put, real_lanes, spins_at
 from fastmh.kernels.sites.parts import in_parts, job
 from fastmh.kernels.sites.proposals import passes_over, proposal_arguments
-from fastmh.kernels.vectors.chains import count, load_chains, total
+from fastmh.core.chains import count, load_chains, total
 from fastmh.simd import (
     LANES,
     any_set,
@@ -75,7 +75,7 @@ def set_sweep(layout: "SiteLayout", mover: Mover, propose: Any, keeps_energy: bo
         propose=Constant(propose),
         keeps_energy=keeps_energy,
         may_cycle=layout.model.discrete,
-        rule=layout.request.rule,
+        rule=layout.problem.rule,
         cuts=cuts,
         phase=phase,
         streams=layout.streams(f"{mover.key}/streams", (layout.parts,)),

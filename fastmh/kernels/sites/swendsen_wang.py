@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastmh.acceptance import Rule, threshold
-from fastmh.compiler.routine import call, kernel
-from fastmh.compiler.table import Constant
+from fastmh.core.accept import Rule, threshold
+from fastmh.backend.kernel import call, kernel
+from fastmh.backend.table import Constant
 from fastmh.kernels.sites import union_find
 from fastmh.kernels.sites.arrangement import Arrangement
 from fastmh.kernels.sites.mirrors import embedded, random_mirror
@@ -26,7 +26,7 @@ from fastmh.kernels.sites.neighbours import (
 from fastmh.kernels.sites.parts import in_parts, job
 from fastmh.kernels.sites.proposals import pick
 from fastmh.kernels.sites.terms import term_energy
-from fastmh.kernels.vectors.chains import count, load_chains, one_per_chain, total
+from fastmh.core.chains import count, load_chains, one_per_chain, total
 from fastmh.models import Potts
 from fastmh.simd import (
     LANES,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numba.core import types
 
-from fastmh.compiler.applying import as_given
+from fastmh.compiler.compile import as_given
 from fastmh.compiler.cloning import call_quietly
 from fastmh.compiler.formula import MOST_NODES, Formula, evaluate
 from fastmh.compiler.recording import record
@@ -81,7 +81,7 @@ class Term:
         self.data, self.route = _columns(data, order), "recorded"
         if function is None or order.size == 0:
             return
-        args = args_for(function, len(spins) + (data is not None), layout.request.args)
+        args = args_for(function, len(spins) + (data is not None), layout.problem.args)
         if args and data is not None:
             function, args = _data_last(function, len(spins)), (args,)
         rows = layout.probe.bond_rows if name == "bond" else layout.probe.site_rows

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmh.compiler.routine import kernel
+from fastmh.backend.kernel import kernel
 from fastmh.simd import LANES, inline, lanewise
 
 

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastmh.acceptance import Rule, threshold
-from fastmh.compiler.routine import call, kernel
+from fastmh.core.accept import Rule, threshold
+from fastmh.backend.kernel import call, kernel
 from fastmh.kernels.layout import Mover, Role, Tuner, Window
 from fastmh.kernels.sites.mirrors import embedded, random_mirror
 from fastmh.kernels.sites.neighbours import bond_energy, neighbour_of, put, site_energy, slots_of, spin_at
@@ -123,7 +123,7 @@ def add_wolff(layout: "SiteLayout") -> None:
         tied=layout.scratch((bonds,), np.uint32),
         batch=bonds // max(1, arrangement.most_slots),
         has_field=layout.mirrors.have_field,
-        rule=layout.request.rule,
+        rule=layout.problem.rule,
         pool=pool,
         left=layout.allocate(f"{mover.key}/left", (1,), np.int64, Role.OWN),
         refill=_refill(pool=pool, streams=layout.streams(f"{mover.key}/pool streams")),

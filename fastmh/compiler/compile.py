@@ -1,0 +1,261 @@
+"""A user's function applied to the lanes of arrays, by the fastest route that is right for it."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, Protocol
+
+import numpy as np
+
+from fastmh.backend.kernel import python_routine
+from fastmh.backend.routine import Routine
+from fastmh.backend.table import Blocked, per_block
+from fastmh.compiler import rolling
+from fastmh.compiler.cloning import call_quietly
+from fastmh.compiler.emitting import routine_for
+from fastmh.compiler.per_lane import EachLaneArgs, each_lane
+from fastmh.compiler.recorded import Recorded, find_recorded
+from fastmh.compiler.user import UserFunction, forget, refusal, remembered
+from fastmh.inputs import require_unmasked
+
+Route = Literal["recorded", "numba", "python"]
+MOST_NODES = 250_000
+
+
+class Host(Protocol):
+    def scratch(self, shape: tuple[int, ...], dtype: Any = float) -> Blocked:
+        """Zeros of this shape for each block."""
+
+
+class Bench:
+    """A single block, on which to try compiled code against Python."""
+
+    def scratch(self, shape: tuple[int, ...], dtype: Any = float) -> Blocked:
+        return np.zeros((1, *shape), dtype).view(Blocked)
+
+
+def _widened(dtype: np.dtype) -> type:
+    # Booleans stay, since as integers they would index instead of mask.
+    return {"f": float, "b": bool}.get(dtype.kind, np.int64)
+
+
+def as_given(value: np.ndarray) -> Any:
+    """A state as users get it: a fresh array or a scalar, wide enough that sums do not overflow."""
+    return np.array(value, _widened(value.dtype), order="C")[()]
+
+
+class Compiled:
+    """A user's function with its route chosen and checked. `bind` applies it to arrays.
+
+    `examples` are tuples of inputs. The first is real, and the function's exceptions there reach the user;
+    the rest are only used if it succeeds on them. `dtypes` are those of the arrays that it will be bound to,
+    if they are narrower: the code that is checked then serves for the run, and is not compiled again.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        args: tuple[Any, ...],
+        examples: Sequence[tuple[Any, ...]],
+        lanes: int,
+        *,
+        most_nodes: int = MOST_NODES,
+        check: Callable[[np.ndarray], None] = lambda result: None,
+        dtypes: Sequence[np.dtype] = (),
+    ) -> None:
+        self._dtypes = dtypes or [np.asarray(each).dtype for each in examples[0]]
+        self.name, self.lanes, self._examples, self._check = name, lanes, examples, check
+        self.user = UserFunction(name, function, args, examples)
+        self.recorded: Recorded | None = None
+        self._bound: list[tuple[list[Blocked], Blocked]] = []
+        self.route: Route = "recorded"
+        reason = self.user.obstacle
+        if reason is None and not self._try_recording(most_nodes):
+            self.route = "numba"
+            reason = self._try_numba()
+        if reason is not None:
+            self.route, self.shape = "python", self._first.shape
+            self.user.use_own_dispatchers()
+            self.user.warn_slow(reason)
+
+    def _expected(self, inputs: tuple[Any, ...]) -> np.ndarray:
+        result = call_quietly(self.user.python, inputs)
+        require_unmasked(f"what {self.name} returned", result)
+        try:
+            array = np.asarray(result)
+        except ValueError:
+            array = np.asarray(None)
+        if array.dtype.kind not in "biuf":
+            raise ValueError(f"{self.name} must return real numbers, not {result!r:.80}")
+        self._check(array)
+        self.user.known.append((inputs, array.copy()))
+        return array
+
+    @functools.cached_property
+    def _first(self) -> np.ndarray:
+        return self._expected(self._examples[0])
+
+    @functools.cached_property
+    def _cases(self) -> list[tuple[tuple[Any, ...], np.ndarray]]:
+        cases = [(self._examples[0], self._first)]
+        for inputs in () if self.user.capture.is_heavy else self._examples[1:]:
+            try:
+                cases.append((inputs, self._expected(inputs)))
+            except Exception:
+                continue
+        return cases
+
+    def _on_bench(self) -> Callable[[tuple[Any, ...]], np.ndarray]:
+        """The route that is set, as a function of one tuple of inputs."""
+        bench = Bench()
+        arrays = [
+            bench.scratch((*np.shape(each), self.lanes), dtype)
+            for each, dtype in zip(self._examples[0], self._dtypes, strict=True)
+        ]
+        output = bench.scratch((*self.shape, self.lanes))
+        routine = self._routine(arrays, output, bench, 1)
+
+        def value(inputs: tuple[Any, ...]) -> np.ndarray:
+            for array, each in zip(arrays, inputs, strict=True):
+                array[0] = np.asarray(each)[..., None]
+            with np.errstate(all="ignore"):
+                routine()
+            return np.array(output[0, ..., 0])
+
+        return value
+
+    @functools.cached_property
+    def value(self) -> Callable[[tuple[Any, ...]], np.ndarray]:
+        """The function as kernels see it, for one tuple of inputs."""
+        return self._on_bench()
+
+    def on_examples(self) -> np.ndarray:
+        """Its values on the examples, with NaN where it fails."""
+        values, value = np.full((len(self._examples), *self.shape), np.nan), self._on_bench()
+        for index, inputs in enumerate(self._examples):
+            with contextlib.suppress(Exception):
+                values[index] = value(inputs)
+        return values
+
+    def _agrees(self) -> bool:
+        """Whether the route that is set gives what Python does."""
+        cases, value_at = self._cases, self._on_bench()
+        sizes = [np.abs(value[np.isfinite(value)], dtype=float).max(initial=0) for _, value in cases]
+        tolerance = 1e-5 if self.user.capture.has_float32 else 1e-9
+        for example, expected in cases:
+            try:
+                found = value_at(example)
+            except Exception:
+                return False
+            if found.shape != expected.shape or not np.allclose(
+                found, expected, tolerance, tolerance * min(1.0, max(sizes)) + 1e-300, True
+            ):
+                return False
+        return True
+
+    def _try_recording(self, most_nodes: int) -> bool:
+        def agrees(recorded: Recorded) -> bool:
+            self.recorded, self.shape = recorded, recorded.recording.shape
+            return self._agrees()
+
+        if all(np.asarray(each).dtype == float for each in self._examples[0]):
+            shapes = tuple(np.shape(each) for each in self._examples[0])
+            self.recorded = find_recorded(self.user.capture, shapes, most_nodes, agrees)
+        return self.recorded is not None
+
+    def _try_numba(self) -> str | None:
+        """Why numba's route cannot be taken, if it cannot. Python may be slow, so it is asked only once."""
+
+        def find() -> tuple[tuple[int, ...], str | None]:
+            self.shape = self._first.shape
+            try:
+                return (
+                    self.shape,
+                    None if self._agrees() else "compiled, it gave another value than in Python",
+                )
+            except Exception as error:
+                return self.shape, refusal(error)
+
+        capture = self.user.capture
+        inputs = tuple((np.shape(each), np.asarray(each).dtype.str) for each in self._examples[0])
+        key = ("numba", capture.key, inputs)
+        self.shape, reason = remembered(key, find)
+        # The shape of a result that is not a scalar may follow from the data.
+        if self.shape or not capture.portable:
+            forget(key)
+        self._check(np.zeros(self.shape))
+        return reason
+
+    def _routine(self, inputs: list[Blocked], output: Blocked, host: Host, live: Any) -> Routine:
+        if self.recorded is not None:
+            return self.program_routine(self.recorded.values, "values", inputs, output, host)
+        if self.route == "python":
+            counts = np.broadcast_to(live, len(output))
+            arrays = [np.asarray(array) for array in (output, *inputs)]
+            return python_routine(
+                [
+                    self._python_caller(int(count), *(each[block] for each in arrays))
+                    for block, count in enumerate(counts)
+                ]
+            )
+        busy = host.scratch((1,), np.int64)
+        if not isinstance(host, Bench):
+            self._bound.append((inputs, busy))
+        wide = (_widened(array.dtype) for array in inputs)
+        copies = tuple(
+            host.scratch(array.shape[1:-1], dtype) for array, dtype in zip(inputs, wide, strict=True)
+        )
+        function = self.user.entry(host.scratch)
+        args = EachLaneArgs(
+            function=function,
+            sources=tuple(inputs),
+            copies=copies,
+            output=output,
+            busy=busy,
+            live=per_block(live),
+        )
+        return each_lane(args)
+
+    def _python_caller(self, count: int, output: np.ndarray, *inputs: np.ndarray) -> Callable[[], None]:
+        function, name = self.user.python, self.name
+        lanes = [(output[..., lane], [array[..., lane] for array in inputs]) for lane in range(count)]
+
+        def call() -> None:
+            for result, states in lanes:
+                value = function(*map(as_given, states))
+                if not isinstance(value, float) and (value is None or np.size(value) != result.size):
+                    raise ValueError(f"{name} returned {value!r:.80}, after a result of shape {result.shape}")
+                if not isinstance(value, float):
+                    require_unmasked(f"what {name} returned", value)
+                result[...] = value
+
+        return call
+
+    def program_routine(
+        self, program: rolling.Program, what: str, inputs: list[Blocked], output: Blocked, host: Host
+    ) -> Routine:
+        assert self.recorded is not None
+        return routine_for(
+            program, what, self.recorded.recording.data(self.user.capture), inputs, output, host.scratch
+        )
+
+    def bind(
+        self, inputs: list[Blocked], host: Host, live: Any, output: Blocked | None = None
+    ) -> tuple[Routine, Blocked]:
+        """A routine from `inputs`, each (*shape, lane), to an output (*self.shape, lane); and that output.
+
+        `live` is how many lanes matter, per block or in all. What the others get is arbitrary. The output
+        holds floats, since a function that gives 0 for one state may give 0.5 for the next.
+        """
+        shape = (*self.shape, inputs[0].shape[-1])
+        output = host.scratch(shape) if output is None else output
+        shaped: Any = output.reshape(len(output), *shape)
+        return self._routine(inputs, shaped, host, live), output
+
+    def explain(self, block: int) -> None:
+        """If compiled code failed in this function, let Python raise, with the user's own traceback."""
+        for inputs, busy in self._bound:
+            if lane := int(busy[block, 0]):
+                busy[block, 0] = 0
+                self.user.python(*(as_given(np.asarray(array)[block, ..., lane - 1]) for array in inputs))

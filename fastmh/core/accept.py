@@ -1,0 +1,143 @@
+"""The one accept step: the rule, the decision, the counts, and what happens when an energy is unusable.
+
+A move is accepted when its cost, which is dE/T for the usual weight, is below its log_ratio plus a random
+threshold. Nothing is exponentiated, so nothing overflows, and the threshold does not wait for the energy.
+"""
+
+import enum
+import math
+from typing import Any
+
+import numpy as np
+
+from fastmh.backend.args import Args, Array, Static, Streams
+from fastmh.backend.kernel import return_failure
+from fastmh.simd import elementary, lane_numbers, lanewise, next_bits, uniform
+from fastmh.simd.value import Value, constant, rarely
+
+
+class Rule(enum.IntEnum):
+    METROPOLIS = 0
+    BARKER = 1
+
+
+NAMES = {
+    "metropolis": Rule.METROPOLIS,
+    "barker": Rule.BARKER,
+    "boltzmann": Rule.BARKER,
+    "glauber": Rule.BARKER,
+}
+
+# An ordered sweep that accepts with certainty can cycle for ever, so under Metropolis's rule it
+# passes over a discrete site with this probability.
+SKIP_PROBABILITY = 1 / 16
+
+
+def rule_named(name: object) -> Rule:
+    if not isinstance(name, str) or name.lower() not in NAMES:
+        raise ValueError(f"acceptance={name!r} is not a rule; use one of {', '.join(map(repr, NAMES))}")
+    return NAMES[name.lower()]
+
+
+def probability(cost: Any, rule: Rule) -> np.ndarray:
+    """The chance that a move of this cost is accepted."""
+    cost = np.asarray(cost, float)
+    return np.exp(-(np.logaddexp(0, cost) if rule == Rule.BARKER else np.maximum(cost, 0)))
+
+
+class Weight(Args):
+    """The weight of a state in an ensemble. `fastmh.ensembles.weights` has them."""
+
+    def cost(self, beta: Value, rise: Value, growth: Value | None) -> Value:
+        """The fall in the log weight when the energy rises by `rise`, and the volume by `growth`."""
+        raise NotImplementedError
+
+
+class Acceptance(Args):
+    """What one move needs to decide, count and fail in one block. The arrays have an entry for each lane."""
+
+    weight: Weight
+    rule: int
+    beta: Array
+    accepted: Array
+    proposed: Array
+    fault: Array  # the lane that failed, plus one, and its energy
+    live: int  # the lanes that hold a chain; the rest are padding
+    wide: Static[bool]
+
+
+@lanewise
+def threshold(bits: Value, rule: Value) -> Value:
+    """Accept when the cost is below this: -log u for Metropolis, log((1 - u)/u) for Barker.
+
+    It reads only the highest 52 of the 64 random bits.
+    """
+    u = uniform(bits)
+    return -elementary.log_of_normal(rarely(rule == Rule.BARKER, u, lambda: u / (1.0 - u)))
+
+
+@lanewise
+def skips(bits: Value, rule: Value) -> Value:
+    """Whether to pass over a move that could cycle. It reads the lowest bits, which `threshold` does not."""
+    return ((bits & (round(1 / SKIP_PROBABILITY) - 1)) == 0) & (rule == Rule.METROPOLIS)
+
+
+@lanewise
+def next_threshold(acceptance: Any, streams: Streams) -> tuple[Value, Streams]:
+    """A threshold for each chain, and the advanced streams."""
+    bits, streams = next_bits(streams)
+    limit = threshold(bits, acceptance.rule)
+    return limit if acceptance.wide else limit.lane(0).splat(limit.lanes), streams
+
+
+@lanewise
+def accepts(
+    acceptance: Any,
+    beta: Value,
+    limit: Value,
+    rise: Value,
+    log_ratio: Value | None = None,
+    growth: Value | None = None,
+) -> Value:
+    """The decision, for vectors or numbers. `limit` is a threshold, and a rise of NaN is rejected."""
+    return acceptance.weight.cost(beta, rise, growth) < (limit if log_ratio is None else limit + log_ratio)
+
+
+@lanewise
+def sweep_chance(acceptance: Any, beta: Value, rise: Value) -> Value:
+    """The chance that `accepts` and not `skips`, for a kernel that works with chances."""
+    cost = acceptance.weight.cost(beta, rise, None)
+    metropolis = elementary.exp(-elementary.maximum(cost, 0.0)) * (1 - SKIP_PROBABILITY)
+    return rarely(acceptance.rule == Rule.BARKER, metropolis, lambda: 1.0 / (1.0 + elementary.exp(cost)))
+
+
+@lanewise
+def count(acceptance: Any, accepted: Value, proposed: Value, lane: Value | None = None) -> None:
+    """Add to the counts of one lane, or else of every chain. A narrow block's vectors repeat one number."""
+    lanes = accepted.lanes if acceptance.wide else 1
+    for tally, amount in ((acceptance.accepted, accepted), (acceptance.proposed, proposed)):
+        amount = (amount.splat(lanes) if lanes > 1 else amount.lane(0)).astype(np.int64)
+        at = 0 if lane is None else lane
+        tally.store(at, tally.load(at, lanes) + amount)
+
+
+@lanewise
+def unusable(acceptance: Any, energy: Value) -> Value:
+    """Where an energy, or a rise in it, is NaN or -inf. Lanes of padding do not count."""
+    wrong = ~(energy > -math.inf)
+    return wrong & (lane_numbers(energy) < acceptance.live) if acceptance.wide and energy.lanes > 1 else wrong
+
+
+@lanewise
+def fail(acceptance: Any, energy: Value, lane: Value | None = None) -> None:
+    """End the run, since `energy` is `unusable` in this lane or in some lane of the vector.
+
+    First make the state at fault the chain's own, so that the error can show it.
+    """
+    if lane is None:
+        wrong = unusable(acceptance, energy).view(np.uint8).astype(np.int64)
+        first = ((wrong - 1) & ~wrong).llvm("ctpop")
+        energy, lane = energy.lane(first), first if acceptance.wide else constant(first.builder, 0, np.int64)
+    acceptance.fault.store(0, lane + 1)
+    acceptance.fault.store(1, energy)
+    return_failure(energy.builder)

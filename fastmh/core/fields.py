@@ -1,0 +1,138 @@
+"""The one allocator of a run's arrays and random streams."""
+
+import copy
+import enum
+import hashlib
+import math
+from typing import Any
+
+import numpy as np
+
+from fastmh.backend.table import Blocked
+from fastmh.core.slots import Slots
+from fastmh.memory import require_memory
+from fastmh.simd import LANES
+from fastmh.simd.random import STREAM_WORDS, seed_streams
+from fastmh.simd.vector import aligned_zeros
+
+CACHE_LINE = 64
+# A block's small arrays share two pages that no other block, and so no other thread, writes to.
+ARENA_BYTES = 8192
+
+
+class Role(enum.Enum):
+    """STATE and DERIVED arrays move between slots in a swap, so their last axis must be the lane."""
+
+    STATE = "defines the state"
+    DERIVED = "follows from the state: a cached energy, local fields"
+    OWN = "stays with the slot: random streams, tuned scales, counts"
+    SCRATCH = "means nothing between steps, and is not saved"
+
+
+def _mixed(words: np.ndarray) -> np.ndarray:
+    """SplitMix64's scrambler (Steele, Lea and Flood, 2014): each bit changes half of the result."""
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        words = (words ^ (words >> np.uint64(shift))) * np.uint64(factor)
+    return words ^ (words >> np.uint64(31))
+
+
+class Fields:
+    """Named arrays whose first axis runs over this rank's blocks. A checkpoint is all but the scratch."""
+
+    def __init__(self, slots: Slots, seed: int) -> None:
+        self.slots, self.lanes, self.seed, self.prefix = slots, slots.lanes, seed, ""
+        self.arrays: dict[str, Blocked] = {}
+        self.roles: dict[str, Role] = {}
+        self.tallies: dict[str, Blocked] = {}
+        self._listed: set[Role] = set()
+        self._arena = [np.empty((0, 0), np.uint8)]  # what is left of it; in a list, which `within` shares
+
+    def within(self, folder: str) -> "Fields":
+        """The same allocator, which puts "folder/" before each name."""
+        inner = copy.copy(self)
+        inner.prefix = f"{self.prefix}{folder}/"
+        return inner
+
+    def add(self, name: str, shape: tuple[int, ...], dtype: Any = float, role: Role = Role.OWN) -> Blocked:
+        """Zeros of this shape for every block, each starting on a cache line."""
+        name = self.prefix + name
+        if name in self.arrays or role in self._listed:
+            raise KeyError(f"the array {name!r} exists already, or comes too late to be saved and swapped")
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        padded = -(-size // CACHE_LINE) * CACHE_LINE
+        if padded > ARENA_BYTES // 2:
+            memory = self._aligned(padded)
+        else:
+            if self._arena[0].shape[1] < padded + 2 * CACHE_LINE:
+                self._arena[0] = self._aligned(ARENA_BYTES)
+            memory, self._arena[0] = self._arena[0], self._arena[0][:, padded:]
+        array = memory[:, :size].view(dtype).reshape(self.slots.blocks, *shape).view(Blocked)
+        self.arrays[name], self.roles[name] = array, role
+        return array
+
+    def _aligned(self, size: int) -> np.ndarray:
+        # Caches fetch lines in pairs, so two spare ones keep the blocks of different threads apart.
+        shape = (self.slots.blocks, size + 2 * CACHE_LINE)
+        what = f"the states of {self.slots.chains} chains"
+        require_memory(math.prod(shape), what, "use fewer chains or a smaller system")
+        return aligned_zeros(shape, np.uint8)
+
+    def scratch(self, shape: tuple[int, ...], dtype: Any = float) -> Blocked:
+        return self.add(f"scratch{len(self.arrays)}", shape, dtype, Role.SCRATCH)
+
+    def tally(self, name: str, dtype: Any = np.int64, shape: tuple[int, ...] = ()) -> Blocked:
+        """A running total for each slot, whose increases tuners and results see."""
+        tally = self.tallies[self.prefix + name] = self.add(name, (*shape, self.lanes), dtype)
+        return tally
+
+    def with_role(self, *roles: Role) -> dict[str, Blocked]:
+        """The arrays of these roles. No more can be added, since the caller would never hear of them."""
+        self._listed.update(roles)
+        return {name: array for name, array in self.arrays.items() if self.roles[name] in roles}
+
+    def _keys(self, name: str) -> np.ndarray:
+        text = f"{self.seed} {self.prefix}{name}"
+        return np.frombuffer(hashlib.blake2b(text.encode(), digest_size=48).digest(), "<u8").reshape(2, 3, 1)
+
+    def stream_words(self, name: str, shape: tuple[int, ...] = (), lanes: int = LANES) -> np.ndarray:
+        """(block, *shape, 4, lanes): the states of independent random streams.
+
+        Each follows from the seed, the name and the slot that it serves, and not from what was allocated
+        before. Unless there is a lane for each slot, they all belong to the block's first.
+        """
+        own = lanes == self.lanes
+        rows = self.slots.row.astype(np.uint64)[:, None, None, : lanes if own else 1]
+        count = math.prod(shape)
+        places = np.arange(count * (1 if own else lanes), dtype=np.uint64).reshape(count, 1, -1)
+        (first, second), odd = self._keys(name), np.uint64(0x9E3779B97F4A7C15)
+        words = _mixed(_mixed(first + rows * odd) ^ _mixed(second + places * odd))
+        return seed_streams(words).reshape(-1, *shape, STREAM_WORDS, lanes)
+
+    def streams(self, name: str = "streams", shape: tuple[int, ...] = (), lanes: int = LANES) -> Blocked:
+        """An array that holds `stream_words`, for `load_streams`."""
+        streams = self.add(name, (*shape, STREAM_WORDS, lanes), np.uint64)
+        streams[...] = self.stream_words(name, shape, lanes)
+        return streams
+
+    def generator(self, name: str, block: int) -> np.random.Generator:
+        """Random numbers for setting up a block, such as for its starts."""
+        entropy = [*self._keys(name).ravel().tolist(), int(self.slots.row[block, 0])]
+        return np.random.Generator(np.random.SFC64(entropy))
+
+    def set_by_temperature(self, array: np.ndarray, values: np.ndarray) -> None:
+        """Give each lane of `array` its temperature's entry of `values`."""
+        array[...] = lanes_last(np.asarray(values)[self.slots.temperature]).reshape(array.shape)
+
+    def set_by_chain(self, array: np.ndarray, values: np.ndarray) -> None:
+        """Give each lane of `array` its chain's entry of `values`, or the only entry."""
+        array[...] = lanes_last(np.asarray(values)[self.slots.chain % len(values)]).reshape(array.shape)
+
+
+def lanes_last(values: np.ndarray) -> np.ndarray:
+    """(block, lane, ...) as (block, ..., lane)."""
+    return values.transpose(0, *range(2, values.ndim), 1)
+
+
+def lanes_first(values: np.ndarray) -> np.ndarray:
+    """(block, ..., lane) as (block, lane, ...)."""
+    return values.transpose(0, -1, *range(1, values.ndim - 1))

@@ -1,0 +1,35 @@
+"""What was asked for: the arguments of a call, checked as far as they can be without a plan."""
+
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from fastmh.backend.threads import Team
+from fastmh.core.accept import Rule
+
+
+@dataclass
+class Problem:
+    target: Any
+    temperatures: np.ndarray
+    seed: int
+    rule: Rule = Rule.METROPOLIS
+    # As the user gave them, unchecked: one state for all chains, one per chain, or None.
+    starts: list[Any] | None = None
+    chains: int | None = None
+    moves: list[Any] | None = None
+    args: tuple[Any, ...] = ()
+    bounds: Any = None
+    tempering: bool = False
+    paired: bool = False  # chains (0, 1), (2, 3), ... are measured together
+    annealing: bool = False  # beta changes after every step, and the draws need not be exact
+    rank: int = 0
+    ranks: int = 1
+    team: Team = field(default_factory=Team)
+    made: float = field(default_factory=time.perf_counter)
+
+    @property
+    def start_name(self) -> str:
+        return "starts" if self.starts is not None and len(self.starts) > 1 else "start"

@@ -1,0 +1,106 @@
+"""The event of an annealing: keep each chain's lowest state, and set the next temperature."""
+
+import math
+
+import numpy as np
+
+from fastmh.backend.args import Args, Array
+from fastmh.backend.kernel import call_each, kernel
+from fastmh.backend.routine import Routine
+from fastmh.backend.table import Blocked
+from fastmh.core.events import Event
+from fastmh.core.fields import Role
+from fastmh.core.system import System
+from fastmh.simd import load, select, store
+from fastmh.simd.vector import VECTOR_BYTES
+
+LOWEST = "lowest/"
+
+
+class KeepArgs(Args):
+    state: Array  # as bytes, padded to whole vectors
+    kept: Array
+    improved: Array  # a flag for each lane
+    mask: Array  # room for a flag for each byte of a row of lanes
+    item_shift: int  # log2 of the bytes in an element
+
+
+@kernel
+def _keep(args: KeepArgs, _: int) -> None:
+    """Copy the lanes that have improved. Working on bytes serves every type, a vector at a time."""
+    for byte in range(args.mask.size):
+        args.mask[byte] = args.improved[(byte >> args.item_shift) & (args.improved.size - 1)]
+    for i in range(0, args.state.size, VECTOR_BYTES):
+        improved = load(args.mask, i & (args.mask.size - 1)) != 0
+        store(args.kept, i, select(improved, load(args.state, i), load(args.kept, i)))
+
+
+class CoolArgs(Args):
+    update_energy: list[Routine]
+    keep: list[Routine]
+    energy: Array
+    lowest: Array
+    improved: Array
+    beta: Array
+    betas: Array  # of each step
+
+
+@kernel
+def _cool(args: CoolArgs, step: int) -> None:
+    """Keep each state that is its chain's lowest yet, and set the temperature of the next step."""
+    call_each(args.update_energy)
+    improvements = 0
+    for lane in range(args.energy.size):
+        args.improved[lane] = args.energy[lane] < args.lowest[lane]
+        improvements += args.improved[lane]
+        args.lowest[lane] = min(args.lowest[lane], args.energy[lane])
+        args.beta[lane] = args.betas[min(step, args.betas.size - 1)]
+    if improvements:
+        call_each(args.keep)
+
+
+def _as_bytes(array: Blocked) -> np.ndarray:
+    return array.reshape(len(array), -1).view(np.uint8)
+
+
+class Cooling(Event):
+    """The lowest states seen are in the arrays named LOWEST + the name of each STATE array.
+
+    Unless `returns_at`, the step for `return_to_lowest`, is 0, the DERIVED arrays are kept too.
+    """
+
+    def __init__(self, system: System, temperatures: np.ndarray, returns_at: int) -> None:
+        self._fields = fields = system.fields
+        self._kept = fields.with_role(Role.STATE, *([Role.DERIVED] if returns_at else []))
+        self.returns_at = returns_at
+        lowest, improved = (
+            fields.add("lowest energy", (system.lanes,)),
+            fields.scratch((system.lanes,), np.uint8),
+        )
+        lowest[...] = math.inf
+        keep = [
+            KeepArgs(
+                state=_as_bytes(state),
+                kept=_as_bytes(fields.add(LOWEST + name, state.shape[1:], state.dtype)),
+                improved=improved,
+                mask=fields.scratch((max(VECTOR_BYTES, system.lanes * state.itemsize),), np.uint8),
+                item_shift=state.itemsize.bit_length() - 1,
+            )
+            for name, state in self._kept.items()
+        ]
+        args = CoolArgs(
+            update_energy=system.update_energy,
+            keep=list(map(_keep, keep)),
+            energy=system.energy,
+            lowest=lowest,
+            improved=improved,
+            beta=system.beta,
+            betas=1 / temperatures,
+        )
+        super().__init__(_cool(args), period=1)
+        system.run([self.routine])
+
+    def return_to_lowest(self) -> None:
+        """Put each chain back in the lowest state that it has seen."""
+        for name, array in self._kept.items():
+            array[...] = self._fields.arrays[LOWEST + name]

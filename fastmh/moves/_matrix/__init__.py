@@ -1,0 +1,1 @@
+"""The move of `models.Finite`, which draws from its proposal matrix."""

@@ -1,0 +1,77 @@
+"""The size and shape of a move's steps at each temperature, and the arrays that kernels read them from."""
+
+import numpy as np
+
+from fastmh.backend.routine import Routine
+from fastmh.backend.table import Blocked
+from fastmh.core.fields import Role
+from fastmh.core.mover import Mover
+from fastmh.core.tuning import Tuner, Window
+from fastmh.moves._step_matrix import shape
+from fastmh.moves._step_matrix.triangle import Triangle
+from fastmh.systems.vectors.system import Vectors
+
+# Steps stay between this and its inverse, so that their squares neither overflow nor vanish.
+LARGEST_STEP = 1e100
+
+
+def learnable(deviations: np.ndarray) -> np.ndarray:
+    """Deviations as a factor that has room for correlations, unless there are too many coordinates."""
+    size = deviations.shape[1]
+    return deviations[:, :, None] * np.eye(size) if 1 < size <= shape.MOST_CORRELATED else deviations
+
+
+class StepMatrix(Tuner):
+    """A step is `factor` times unit noise. `factor` is deviations, or the Cholesky factor of a covariance.
+
+    A kernel multiplies its noise, whose deviation is `noise`, by `scale`, and then by the matrix if
+    `correlated`.
+    """
+
+    def __init__(self, system: Vectors, mover: Mover, factor: np.ndarray, noise: float = 1.0) -> None:
+        super().__init__()
+        self.system, self.fields, self.rule, self._noise = system, mover.fields, mover.rule, noise
+        correlated = np.tril(factor, -1).any((1, 2)) if factor.ndim == 3 else np.zeros(len(factor), bool)
+        self.memory = {"factor": factor, "correlated": np.asarray(correlated)}
+        self.watch = {"states": system.shaped(system.x)}
+        self.samples = shape.sample_count(system.size, system.slots.chains)
+        self.scale = system.packed(self.fields, "scale", Role.OWN)
+        self.correlated = self.fields.add("correlated", (1,), np.int64)
+        self._triangles: list[Triangle] = []
+
+    def multiplier(
+        self, vector: Blocked, base: Blocked, output: Blocked, lower: bool = True
+    ) -> Routine | None:
+        """A routine for output = base + matrix @ vector, or with its transpose, if there is a matrix."""
+        if self.memory["factor"].ndim == 2:
+            return None
+        self._triangles.append(
+            Triangle(self.system, self.fields.within(f"factor{len(self._triangles)}"), lower)
+        )
+        return self._triangles[-1].routine(vector, base, output)
+
+    def deviations(self) -> np.ndarray:
+        factor = self.memory["factor"]
+        return factor if factor.ndim == 2 else np.sqrt(np.einsum("tij,tij->ti", factor, factor))
+
+    def publish(self) -> None:
+        """Bring the kernels' arrays up to date with `memory`."""
+        factor, deviations = self.memory["factor"], self.deviations()
+        self.correlated[...] = correlated = self.memory["correlated"].any()
+        for triangle in self._triangles if correlated else ():
+            triangle.set(factor if triangle.lower else factor.swapaxes(1, 2))
+        scale = np.ones_like(deviations) if correlated else deviations
+        self.fields.set_by_temperature(self.system.shaped(self.scale), scale / self._noise)
+
+    def whitened(self, window: Window) -> list[np.ndarray]:
+        """For each temperature, the window's states about each chain's mean, in units of a step."""
+        triples = zip(self.memory["factor"], window.samples["states"], self.memory["correlated"], strict=True)
+        return [shape.whiten(*triple) for triple in triples]
+
+    def reshape(self, whitened: list[np.ndarray], growth: np.ndarray, worthwhile: float) -> None:
+        """Fit the steps to these states, and multiply them by `growth`. See `shape.reshape` for the rest."""
+        factor, correlated = self.memory["factor"], self.memory["correlated"]
+        for index, white in enumerate(whitened):
+            better, correlated[index] = shape.reshape(factor[index], white, correlated[index], worthwhile)
+            if 1 / LARGEST_STEP < np.abs(better).max() * growth[index] < LARGEST_STEP:
+                factor[index] = better * growth[index]

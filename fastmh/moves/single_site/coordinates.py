@@ -1,0 +1,120 @@
+"""Moving one coordinate of a function's state at a time, and evaluating only the terms that it touches."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastmh.backend.args import Args, Array, Static
+from fastmh.backend.kernel import call, kernel
+from fastmh.backend.routine import Routine
+from fastmh.core.accept import Acceptance, accepts, count, next_threshold
+from fastmh.core.chains import add_to_chains, copy_all, load_chains, one_per_chain, store_chains
+from fastmh.core.fields import Role
+from fastmh.core.mover import Mover
+from fastmh.core.tuning import StepSize, Window, walk_acceptance
+from fastmh.moves._step_matrix.tuner import LARGEST_STEP
+from fastmh.simd import any_set, fma, lane_of, load_streams, next_bits, select, splat, store_streams, uniform
+from fastmh.systems.vectors.system import Vectors
+from fastmh.systems.vectors.trial import Trial, require_usable
+
+# The width of a uniform step whose standard deviation is 1.
+WIDTH = math.sqrt(12)
+# The cost of one attempt apart from its terms, in vector operations: random numbers, a threshold and calls.
+ATTEMPT_COST = 60
+
+
+class SweepArgs(Args):
+    acceptance: Acceptance
+    trial: Trial
+    energy: Array
+    size: int
+    at_random: Static[bool]
+    local: bool  # whether `terms` gives only the terms of one coordinate, and not the whole energy
+    terms: Routine  # called with a coordinate, it fills `trial.energy`
+    scale: Array  # the standard deviation of each coordinate's step
+    hits: Array  # the accepted steps of each coordinate
+    streams: Array
+
+
+@kernel
+def _sweep(args: SweepArgs, steps: int) -> None:
+    """Each attempt changes `y` in place, and undoes that if it is rejected."""
+    acceptance, trial, y, wide = args.acceptance, args.trial, args.trial.y, args.trial.wide
+    streams, accepted = load_streams(args.streams), splat(0)
+    energy, beta = load_chains(args.energy, 0, wide), load_chains(acceptance.beta, 0, wide)
+    copy_all(trial.x, y)
+    for _ in range(steps):
+        for attempt in range(args.size):
+            i = attempt
+            if args.at_random:
+                bits, streams = next_bits(streams)
+                i = int(lane_of(uniform(bits), 0) * args.size)
+            limit, streams = next_threshold(acceptance, streams)
+            bits, streams = next_bits(streams)
+            old = load_chains(y, i, wide)
+            new = fma(one_per_chain(uniform(bits), wide) - 0.5, load_chains(args.scale, i, wide) * WIDTH, old)
+            inside = (new >= load_chains(trial.low, i, wide)) & (new <= load_chains(trial.high, i, wide))
+            if not any_set(inside):
+                continue
+            before = energy
+            if args.local:
+                call(args.terms, i)
+                before = load_chains(trial.energy, 0, wide)
+            store_chains(y, i, select(inside, new, old), wide)
+            call(args.terms, i)
+            after = load_chains(trial.energy, 0, wide)
+            require_usable(trial, acceptance, after)
+            accept = inside & accepts(acceptance, beta, limit, after - before)
+            store_chains(y, i, select(accept, new, old), wide)
+            energy = select(accept, after, energy)
+            accepted = select(accept, accepted + 1, accepted)
+            add_to_chains(args.hits, i, accept, wide)
+        if args.local:
+            # A recount leaves no rounding to pile up.
+            call(trial.evaluate, 0)
+            energy = load_chains(trial.energy, 0, wide)
+    copy_all(y, trial.x)
+    store_streams(args.streams, streams)
+    store_chains(args.energy, 0, energy, wide)
+    count(acceptance, accepted, steps * args.size)
+
+
+class CoordinateSteps(StepSize):
+    cost: float  # of a sweep, in total energies
+
+    def counts(self, window: Window) -> tuple[np.ndarray, Any]:
+        return window.increase(self.fields, "hits"), np.array(window.steps * window.chains)
+
+    def progress(self, window: Window, widths: np.ndarray) -> np.ndarray:
+        """The mean squared jump, in these widths, for the cost of one energy."""
+        # The steps that are accepted are the shorter ones.
+        jumps = np.minimum(1, (self.memory["scale"] / widths) ** 2 / 3).mean(1)
+        return window.acceptance(self.fields) * jumps / self.cost
+
+
+def bind(system: Vectors, mover: Mover, at_random: bool) -> Routine:
+    compiled, size, fields = system.function.compiled, system.size, mover.fields
+    scale, limits = system.packed(fields, "scale", Role.OWN), (1 / LARGEST_STEP, LARGEST_STEP)
+    steps = mover.tuner = CoordinateSteps(
+        fields, mover.rule, system.shaped(scale), 2.38 * system.widths, limits, walk_acceptance(1, mover.rule)
+    )
+    terms, steps.cost = system.trial.evaluate, float(size)
+    if program := compiled.recorded and compiled.recorded.local(size):
+        output: Any = system.trial.energy
+        terms = compiled.program_routine(program, "local", [system.shaped(system.y)], output, fields)
+        steps.cost = 1 + (2 * program.cost + ATTEMPT_COST * size) / system.function.cost
+    mover.info = {"local": bool(program)}
+    args = SweepArgs(
+        acceptance=mover.acceptance,
+        trial=system.trial,
+        energy=system.energy,
+        size=size,
+        at_random=at_random,
+        local=bool(program),
+        terms=terms,
+        scale=scale,
+        hits=fields.tally("hits", shape=(size,)),
+        streams=fields.streams(),
+    )
+    return _sweep(args)

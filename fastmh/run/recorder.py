@@ -1,0 +1,77 @@
+"""The event that measures the slots and copies the values out of their lanes."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from fastmh.backend.args import Args, Array
+from fastmh.backend.kernel import call_each, kernel
+from fastmh.backend.routine import Routine
+from fastmh.backend.table import Blocked
+from fastmh.core.events import NEVER, Event, on_each_block
+from fastmh.core.lane_copy import column_addresses, column_sizes, transfer
+from fastmh.core.slots import Slots
+
+
+class RecordArgs(Args):
+    prepare: Array
+    sources: Array  # (quantity, slot): the address of its value
+    destinations: Array  # (quantity, slot): the address of its first draw, or 0 to leave it out
+    sizes: Array  # (quantity, 2): the elements in a value, and the bytes in an element
+    clock: Array  # the step before the first draw's, and the steps between draws
+    lanes: int
+
+
+@kernel
+def _record(args: RecordArgs, step: int) -> None:
+    """Measure the group's slots, and copy each value to its place in the draws."""
+    call_each(args.prepare)
+    draw = (step - args.clock[0]) // args.clock[1] - 1
+    for quantity in range(args.sizes.shape[0]):
+        count, itemsize = args.sizes[quantity, 0], args.sizes[quantity, 1]
+        for slot in range(args.sources.shape[1]):
+            start = args.destinations[quantity, slot]
+            if start != 0:
+                to, source = start + draw * count * itemsize, args.sources[quantity, slot]
+                transfer(to, 1, source, args.lanes, count, itemsize, False)
+
+
+class Recorder(Event):
+    """Runs `prepare`, each routine on all of a group's blocks before the next, then copies `sources`."""
+
+    def __init__(self, slots: Slots, prepare: list[Routine], sources: dict[str, Blocked]) -> None:
+        self.sources = sources
+        self.prepare = prepare
+        groups, lanes = slots.groups, slots.lanes
+        shape = (groups, len(sources), slots.group_size * lanes)
+        starts, self._destinations = np.zeros(shape, np.int64), np.zeros(shape, np.int64)
+        for column, source in enumerate(sources.values()):
+            starts[:, column] = column_addresses(source, lanes).reshape(groups, -1)
+        self._clock = np.ones(2, np.int64)
+        args = RecordArgs(
+            prepare=on_each_block(slots, prepare),
+            sources=starts.view(Blocked),
+            destinations=self._destinations.view(Blocked),
+            sizes=column_sizes(list(sources.values()), lanes),
+            clock=self._clock,
+            lanes=lanes,
+        )
+        super().__init__(_record(args))
+
+    def aim(
+        self, buffers: Mapping[str, np.ndarray], offsets: Mapping[str, np.ndarray], origin: int, period: int
+    ) -> None:
+        """Record every `period` steps after `origin`.
+
+        Each slot's draws go to its (block, lane) offset, in bytes, in a buffer; a negative one leaves it out.
+        """
+        self._buffers = buffers  # a step that Ctrl-C gave up on may yet write to them
+        for column, name in enumerate(self.sources):
+            addresses = np.where(
+                offsets[name] < 0, 0, buffers[name].__array_interface__["data"][0] + offsets[name]
+            )
+            self._destinations[:, column] = addresses.reshape(len(self._destinations), -1)
+        self.origin, self.period = self._clock[:] = origin, period
+
+    def rest(self) -> None:
+        self.origin, self.period = 0, NEVER

@@ -1,0 +1,92 @@
+"""The recorders of a run: the energy, the model's and the user's observables, and the states."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastmh.backend.args import Args, Array
+from fastmh.backend.kernel import kernel
+from fastmh.backend.routine import Routine
+from fastmh.backend.table import Blocked
+from fastmh.core.lane_copy import column_addresses, column_sizes, transfer
+from fastmh.core.system import System
+from fastmh.run.recorder import Recorder
+from fastmh.run.simulation import Simulation
+
+
+@dataclass
+class Track:
+    """A recorder that takes every k-th draw. Its `paired` outputs are kept for even chains only."""
+
+    recorder: Recorder
+    every: int
+    paired: frozenset[str] = frozenset()
+
+
+class PartnerArgs(Args):
+    sources: Array  # for each lane, the address of its partner's snapshot
+    destinations: Array
+    size: Array  # the elements in a snapshot, and the bytes in an element
+
+
+@kernel
+def _fetch(args: PartnerArgs, _: int) -> None:
+    """Give each lane a copy of its partner's snapshot."""
+    lanes = args.sources.size
+    for lane in range(lanes):
+        transfer(args.destinations[lane], lanes, args.sources[lane], lanes, args.size[0], args.size[1], False)
+
+
+def _partner_states(system: System, states: Blocked) -> tuple[Routine, Blocked]:
+    """A routine that gives each slot a copy of its partner's snapshot, and where it puts that."""
+    partners, slots, lanes = system.fields.scratch(states.shape[1:], states.dtype), system.slots, system.lanes
+    args = PartnerArgs(
+        sources=column_addresses(states, lanes)[slots.find(slots.row ^ 1)].view(Blocked),
+        destinations=column_addresses(partners, lanes).view(Blocked),
+        size=column_sizes([states], lanes)[0],
+    )
+    return _fetch(args), partners
+
+
+def tracks(
+    simulation: Simulation, observables: Mapping[str, Any], pairs: Mapping[str, Any], states_every: int
+) -> list[Track]:
+    system = simulation.system
+    prepare, sources = system.update_energy + system.measure, dict(system.outputs)
+    for mover in simulation.movers:
+        sources |= mover.outputs
+    for name in [*observables, *pairs]:
+        if name in sources:
+            raise ValueError(
+                f"the observable {name!r} is recorded already for this target; choose another name"
+            )
+    if not (observables or pairs or states_every):
+        return [Track(Recorder(system.slots, prepare, sources), 1)]
+
+    take, states = system.snapshot()
+    if observables or pairs or states_every == 1:
+        prepare += take
+        system.run(prepare)
+    arguments = {name: [states] for name in observables}
+    if pairs:
+        fetch, partners = _partner_states(system, states)
+        system.run([fetch])
+        prepare.append(fetch)
+        arguments |= {name: [states, partners] for name in pairs}
+    for name, function in {**observables, **pairs}.items():
+        routine, sources[name] = system.observe(name, function, arguments[name])
+        prepare.append(routine)
+
+    if states_every == 1:
+        sources["states"] = states
+    found = [Track(Recorder(system.slots, prepare, sources), 1, frozenset(pairs))]
+    if states_every > 1:
+        found.append(Track(Recorder(system.slots, take, {"states": states}), states_every))
+    return found
+
+
+def item_shape(source: np.ndarray) -> tuple[int, ...]:
+    """The shape of one slot's value in a (block, ..., lane) array."""
+    return source.shape[1:-1]

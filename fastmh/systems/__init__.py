@@ -1,0 +1,1 @@
+"""The ways of storing states, with their energy differences. None knows a move, or another system."""

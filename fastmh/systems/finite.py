@@ -1,0 +1,61 @@
+"""The textbook chain on numbered states."""
+
+from typing import Any
+
+import numpy as np
+
+from fastmh.backend.args import Args, Array
+from fastmh.backend.kernel import kernel
+from fastmh.backend.routine import Routine
+from fastmh.core.fields import Fields, Role
+from fastmh.core.problem import Problem
+from fastmh.core.system import Facts, System
+
+
+class LookUpArgs(Args):
+    state: Array
+    energy: Array
+    energies: Array  # of every state
+
+
+@kernel
+def _look_up(args: LookUpArgs, _: int) -> None:
+    """Set the chains' energies from their states."""
+    for lane in range(args.state.size):
+        if not 0 <= args.state[lane] < args.energies.size:
+            raise ValueError(
+                "a move gave a state outside 0, ..., n - 1; give such a move a log_ratio of -inf"
+            )
+        args.energy[lane] = args.energies[args.state[lane]]
+
+
+class FiniteStates(System):
+    name = "finite"
+
+    def __init__(self, problem: Problem, fields: Fields) -> None:
+        super().__init__(problem, fields)
+        self.model: Any = problem.target
+        self.energies = self.model.energies
+        flat = np.ptp(self.energies[np.isfinite(self.energies)]) == 0
+        self.facts = Facts("finite", conserved=["energy"] if flat else [])
+        self.state = fields.add("state", (self.lanes,), np.int64, Role.STATE)
+        if problem.starts is None:
+            self._draw_starts()
+        else:
+            starts = [self.model.index(start, problem.start_name) for start in problem.starts]
+            fields.set_by_chain(self.state, np.array(starts))
+        self.energy[...] = self.energies[self.state]
+        self.require_allowed_starts()
+
+    def _draw_starts(self) -> None:
+        """Exact draws from the target: they need no warm-up, and still disagree if mixing is poor."""
+        uniforms = self.fields.stream_words("starts", lanes=self.lanes)[:, 0] / 2.0**64
+        for index in np.unique(self.slots.temperature):
+            totals = np.cumsum(
+                np.exp((self.energies.min() - self.energies) / self.problem.temperatures[index])
+            )
+            here = self.slots.temperature == index
+            self.state[here] = np.searchsorted(totals, np.maximum(uniforms[here], 2.0**-64) * totals[-1])
+
+    def load_snapshot(self) -> list[Routine]:
+        return [_look_up(LookUpArgs(state=self.state, energy=self.energy, energies=self.energies))]

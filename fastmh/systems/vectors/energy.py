@@ -1,0 +1,151 @@
+"""A user's target as a compiled energy, with its starts and bounds checked."""
+
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fastmh.compiler.cloning import call_quietly
+from fastmh.compiler.compile import Bench, Compiled, as_given
+from fastmh.core.problem import Problem
+from fastmh.errors import EnergyError
+from fastmh.inputs import numeric_array
+from fastmh.targets import USE_LOGARITHMS, Function
+
+PROBES = 3
+UNKNOWN_COST = 200  # per coordinate
+
+
+def _as_energy(target: Function) -> Callable[..., Any]:
+    function = target.function
+
+    def of_log_density(x: Any, *args: Any) -> Any:
+        return -function(x, *args)
+
+    def of_density(x: Any, *args: Any) -> Any:
+        return -np.log(function(x, *args))
+
+    return {"energy": function, "log density": of_log_density, "density": of_density}[target.form]
+
+
+def start_states(problem: Problem) -> np.ndarray:
+    """(1 or chains, *shape), as floats, 64-bit integers or booleans."""
+    if problem.starts is None:
+        raise ValueError("a function needs a start (or starts): it gives the shape of the state")
+    states = numeric_array(problem.start_name, problem.starts)
+    if states.size == 0:
+        raise ValueError(f"{problem.start_name} is empty")
+    for state in states[~np.isfinite(states).reshape(len(states), -1).all(1)]:
+        raise EnergyError(f"{problem.start_name} holds the state {state}, which is not finite", state)
+    return as_given(states)
+
+
+def _bounds(bounds: Any, shape: tuple[int, ...]) -> np.ndarray:
+    if bounds is None:
+        bounds = (None, None)
+    if not np.iterable(bounds) or len(bounds := list(bounds)) != 2:
+        raise ValueError(f"bounds={bounds!r} must be (low, high), each a number or one per coordinate")
+    sides = np.empty((2, *shape))
+    for index, (side, default) in enumerate(zip(bounds, (-math.inf, math.inf), strict=True)):
+        values = numeric_array("bounds", default if side is None else side)
+        try:
+            sides[index] = values
+        except ValueError:
+            raise ValueError(
+                f"bounds has a side of shape {values.shape}, but the state has shape {shape}"
+            ) from None
+    if not np.all(sides[0] < sides[1]):
+        raise ValueError(f"bounds={bounds!r} must be (low, high), with low below high in every coordinate")
+    return sides
+
+
+def _require_number(result: np.ndarray) -> None:
+    if result.size != 1:
+        raise ValueError(
+            f"the target returned an array of shape {result.shape}; it must return one number (a sum?)"
+        )
+
+
+def _require_signature(function: Callable[..., Any], args: tuple[Any, ...]) -> None:
+    try:
+        signature = inspect.signature(getattr(function, "py_func", function), follow_wrapped=False)
+    except (TypeError, ValueError):
+        return
+    try:
+        signature.bind(None, *args)
+    except TypeError as error:
+        raise ValueError(f"the target cannot be called with a state and {len(args)} args: {error}") from None
+
+
+class Energy:
+    """The energy function of a problem, for states like `starts`. `further` are examples of more inputs."""
+
+    def __init__(self, problem: Problem, starts: np.ndarray, lanes: int, further: Sequence[Any] = ()) -> None:
+        target = (
+            problem.target if isinstance(problem.target, Function) else Function(problem.target, "energy")
+        )
+        _require_signature(target.function, problem.args)
+        self.form, self.shape, self.size = target.form, starts.shape[1:], starts[0].size
+        self.target, self.reads_bookkeeping = target, len(further) > 0
+        self.bounded = problem.bounds is not None
+        self.low, self.high = _bounds(problem.bounds, self.shape)
+        for state in starts[~self.allows(starts)]:
+            raise EnergyError(
+                f"{problem.start_name} holds the state {state}, which is outside the bounds", state
+            )
+        examples = [(state, *further) for state in (as_given(starts[0]), *self.near(starts[0]))]
+        self.compiled = Compiled(
+            "target", _as_energy(target), problem.args, examples, lanes, check=_require_number
+        )
+        if self.form == "density":
+            self._require_in_range(starts[:1] if further else starts, further)
+        self._bench: Any = None
+        # Roughly, in vector operations: choices that weigh costs go by this, since they may not use timings.
+        recorded = self.compiled.recorded
+        self.cost = 4 * self.size + (recorded.values.cost if recorded else UNKNOWN_COST * self.size)
+
+    def _require_in_range(self, starts: np.ndarray, further: Sequence[Any]) -> None:
+        for state in map(as_given, starts):
+            energy = call_quietly(self.compiled.user.python, (state, *further))
+            if np.isinf(energy):
+                cause = "0: it is forbidden, or has underflowed" if energy > 0 else "inf: it has overflowed"
+                message = f"the density at the start {state} is {cause}. Start elsewhere, or {USE_LOGARITHMS}"
+                raise EnergyError(message, state)
+
+    def allows(self, states: np.ndarray) -> np.ndarray:
+        return ((states >= self.low) & (states <= self.high)).reshape(len(states), -1).all(1)
+
+    def near(self, state: np.ndarray) -> list[Any]:
+        """States within the bounds on which to compare compiled code with Python. Integers are left alone."""
+        if state.dtype != float:
+            return []
+        noise = np.random.default_rng(0).uniform(-1, 1, (PROBES, *self.shape))
+        reach = np.minimum(np.abs(state) + 1, self.high - self.low)
+        steps = noise * np.geomspace(0.01, 1, PROBES).reshape(-1, *[1] * state.ndim) * reach
+        return [
+            as_given(each) for each in np.clip(state + steps, (state + self.low) / 2, (state + self.high) / 2)
+        ]
+
+    def at(self, states: np.ndarray) -> np.ndarray:
+        """The energies of (n, size) states that no chain is in. Where compiled code fails they are NaN."""
+        lanes = self.compiled.lanes if self.compiled.route == "recorded" else 1
+        if self._bench is None:
+            inputs = Bench().scratch((*self.shape, lanes))
+            self._bench = inputs[0].reshape(self.size, lanes), *self.compiled.bind([inputs], Bench(), lanes)
+        inputs, routine, output = self._bench
+        energies = np.full(len(states), math.inf)
+        allowed = np.flatnonzero(self.allows(states.reshape(-1, *self.shape)))
+        for first in range(0, len(allowed), lanes):
+            chosen = allowed[first : first + lanes]
+            inputs[:, : len(chosen)] = states[chosen].T
+            try:
+                with np.errstate(all="ignore"):
+                    routine()
+                energies[chosen] = output.reshape(-1)[: len(chosen)]
+            except Exception:
+                if self.compiled.route == "python":
+                    raise
+                energies[chosen] = math.nan
+        return energies

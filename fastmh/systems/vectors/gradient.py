@@ -1,0 +1,90 @@
+"""The gradient of the energy: derived from its graph, or the user's own once it has been checked."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastmh.backend.routine import Routine
+from fastmh.backend.table import Blocked
+from fastmh.compiler.cloning import call_quietly
+from fastmh.compiler.compile import Compiled, as_given
+from fastmh.compiler.user import args_for
+from fastmh.systems.vectors.system import Vectors
+
+TOLERANCE = 1e-3
+MOST_DIRECTIONS = 8
+
+
+def _of_energy(system: Vectors, gradient: Callable[..., Any]) -> Callable[..., Any]:
+    """From the gradient of the target function, that of the energy."""
+    target, args = system.function.target, system.problem.args
+    own, form = args_for(gradient, 1, args), system.function.form
+    density = target.function if form == "density" else None
+
+    def of_energy(x: Any) -> Any:
+        return gradient(x, *own)
+
+    def of_log_density(x: Any) -> Any:
+        return -np.asarray(gradient(x, *own))
+
+    def of_density(x: Any) -> Any:
+        return -np.asarray(gradient(x + 0.0, *own)) / density(x, *args)  # type: ignore[misc]
+
+    return {"energy": of_energy, "log density": of_log_density, "density": of_density}[form]
+
+
+def _mismatch(system: Vectors, state: np.ndarray, gradient: np.ndarray) -> float:
+    """The relative gap to central differences, at the step that agrees best; NaN if none can tell."""
+    size = system.size
+    axes = (
+        np.eye(size)
+        if size <= MOST_DIRECTIONS
+        else np.random.default_rng(0).normal(size=(MOST_DIRECTIONS, size))
+    )
+    directions, errors = axes * system.widths.min(0), []
+    slopes = directions @ gradient
+    for step in (1e-2, 1e-4, 1e-6):
+        ahead, behind = (system.function.at(state + sign * step * directions) for sign in (1, -1))
+        with np.errstate(all="ignore"):
+            differences = (ahead - behind) / (2 * step)
+            errors.append(np.abs(differences - slopes).max() / np.abs([differences, slopes]).max())
+    return float(np.fmin.reduce(errors))
+
+
+def gradient_routine(system: Vectors, given: Callable[..., Any] | None, output: Blocked) -> Routine:
+    """A routine that puts the gradient at `system.y` in `output`."""
+    inputs, energy = [system.shaped(system.y)], system.function.compiled
+    if given is None:
+        if energy.recorded is None or energy.recorded.gradient is None:
+            raise ValueError(
+                "the target's gradient cannot be derived, since it is too large or more than arithmetic, "
+                "NumPy and simple branches; pass gradient= to the move, or use RandomWalk or SingleSite"
+            )
+        return energy.program_routine(
+            energy.recorded.gradient, "gradient", inputs, system.shaped(output), system.fields
+        )
+
+    def require_shape(result: np.ndarray) -> None:
+        if result.size != system.size:
+            raise ValueError(
+                f"gradient returned shape {result.shape}, but the state has shape {system.shape}"
+            )
+
+    states = [as_given(system.starts[0]), *system.function.near(system.starts[0])]
+    examples = [(state,) for state in states]
+    compiled = Compiled(
+        "gradient", _of_energy(system, given), (), examples, system.lanes, check=require_shape
+    )
+    allowed = np.isfinite(system.function.at(np.reshape(states, (len(states), -1))))
+    errors = np.array([
+        _mismatch(system, np.ravel(state), np.ravel(call_quietly(compiled.user.python, (state,))))
+        for state, usable in zip(states, allowed, strict=True) if usable
+    ])  # fmt: skip
+    # One state may sit on a kink, or where the gradient vanishes.
+    if np.sum(errors > TOLERANCE) > np.any(errors <= TOLERANCE):
+        raise ValueError(
+            f"gradient does not match differences of the target's {system.function.form}: "
+            f"they differ by {np.nanmax(errors):.1%} near the start"
+        )
+    return system.functions.adopt(compiled).bind(inputs, system.fields, system.live, system.shaped(output))[0]

@@ -1,0 +1,171 @@
+"""States that are arrays of numbers, whose energy is a user's function."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fastmh.backend.args import Args, Array
+from fastmh.backend.kernel import call, kernel
+from fastmh.backend.routine import Routine
+from fastmh.backend.table import Blocked
+from fastmh.compiler.cloning import call_quietly
+from fastmh.compiler.compile import as_given
+from fastmh.compiler.verify import require_same_value
+from fastmh.core.fields import Fields, Role, lanes_first
+from fastmh.core.mover import Mover
+from fastmh.core.problem import Problem
+from fastmh.core.system import Facts, System, column
+from fastmh.simd import LANES
+from fastmh.systems.vectors.energy import Energy
+from fastmh.systems.vectors.trial import Trial
+from fastmh.systems.vectors.whole_state import WholeState, whole_state
+from fastmh.systems.vectors.widths import probe_widths
+
+# A proposal that rises by this many T is never accepted, whatever its exact energy.
+UNREACHABLE = 50
+
+
+class RecountArgs(Args):
+    trial: Trial
+    energy: Array
+
+
+@kernel
+def _recount(args: RecountArgs, _: int) -> None:
+    """Set the chains' energies from their states."""
+    for i in range(args.trial.x.size):
+        args.trial.y[i] = args.trial.x[i]
+    call(args.trial.evaluate, 0)
+    for lane in range(args.energy.size):
+        args.energy[lane] = args.trial.energy[lane]
+
+
+class Vectors(System):
+    """`x` is the states and `y` the proposed ones, packed as `Trial` says.
+
+    `starts` and each of `bookkeeping`, the further arrays of a state, are (1 or chains, *shape).
+    """
+
+    name = "vectors"
+
+    def __init__(
+        self,
+        problem: Problem,
+        fields: Fields,
+        function: Energy,
+        starts: np.ndarray,
+        bookkeeping: Sequence[np.ndarray] = (),
+    ) -> None:
+        super().__init__(problem, fields)
+        self.function, self.starts, self.shape, self.size = function, starts, function.shape, function.size
+        self.facts = Facts("function", route=self.functions.adopt(function.compiled, self._compare).route)
+        self.x = self.packed(fields, "x", Role.STATE, starts.dtype)
+        self.y = self.packed(fields, "y", Role.SCRATCH, starts.dtype)
+        fields.set_by_chain(self.shaped(self.x), starts)
+        self.bookkeeping = [
+            fields.add(f"bookkeeping{index}", (*part.shape[1:], self.lanes), part.dtype, Role.STATE)
+            for index, part in enumerate(bookkeeping)
+        ]
+        for array, part in zip(self.bookkeeping, bookkeeping, strict=True):
+            fields.set_by_chain(array, part)
+        self.reads_bookkeeping = function.reads_bookkeeping
+        self.further = self.bookkeeping if self.reads_bookkeeping else []  # the energy's other inputs
+        self.trial = self._trial()
+        self.energy[...] = self.recounted()
+        self.require_allowed_starts()
+
+    def packed(self, fields: Fields, name: str, role: Role, dtype: Any = float) -> Blocked:
+        """An array like `x`."""
+        return fields.add(name, (-(-self.size * self.lanes // (2 * LANES)) * 2 * LANES,), dtype, role)
+
+    def shaped(self, packed: Any) -> Any:
+        """A view of an array like `x` as (block, *shape, lane)."""
+        return packed[:, : self.size * self.lanes].reshape(len(packed), *self.shape, self.lanes)
+
+    def _trial(self) -> Trial:
+        function = self.function
+        evaluate, energy = function.compiled.bind(
+            [self.shaped(self.y), *self.further], self.fields, self.live
+        )
+        low, high = np.full((2, 1, self.x.shape[1]), [[[-math.inf]], [[math.inf]]])
+        self.shaped(low)[...], self.shaped(high)[...] = function.low[..., None], function.high[..., None]
+        return Trial(
+            x=self.x,
+            y=self.y,
+            evaluate=evaluate,
+            energy=energy.reshape(len(energy), self.lanes),
+            bounded=function.bounded,
+            low=low[0],
+            high=high[0],
+            wide=self.wide,
+        )
+
+    def whole_state(self, mover: Mover, propose: Callable[..., Any], move: Args) -> Routine:
+        """The routine of a move that proposes whole states. `WholeState` describes `propose` and `move`."""
+        args = WholeState(
+            acceptance=mover.acceptance,
+            trial=self.trial,
+            energy=self.energy,
+            streams=mover.fields.streams(),
+            move=move,
+            propose=propose,
+        )
+        return whole_state(args)
+
+    @functools.cached_property
+    def widths(self) -> np.ndarray:
+        """(temperature, coordinate): a first guess at how far each coordinate can move on its own."""
+        temperatures = self.problem.temperatures
+        widths = probe_widths(self.function, self.starts[0].reshape(-1), temperatures.min())
+        return np.sqrt(temperatures / temperatures.min())[:, None] * widths
+
+    def recounted(self) -> np.ndarray:  # type: ignore[override]
+        self.y[...] = self.x
+        with np.errstate(divide="ignore"):
+            self.run([self.trial.evaluate])
+        return np.where(self.slots.live, self.trial.energy, 0.0)
+
+    def _inputs(self, states: np.ndarray, block: int, lane: int) -> tuple[Any, ...]:
+        return tuple(column(array, block, lane) for array in (self.shaped(states), *self.further))
+
+    def _compare(self, block: int, lane: int) -> None:
+        """At the last proposal too, since a chain never visits what compiled code wrongly forbids."""
+        negligible, user = self.negligible_energy(block, lane), self.function.compiled.user
+        ceiling = self.energy[block, lane] + UNREACHABLE / self.beta[block, lane]
+        x, y = np.asarray(self.x), np.asarray(self.y)
+        for states in (y, x):
+            y[block, lane :: self.lanes] = states[block, lane :: self.lanes]
+            try:
+                self.trial.evaluate(0, block)
+            except Exception:
+                continue  # no chain is in a state that the function refuses
+            inputs = self._inputs(y, block, lane)
+            if not self.function.bounded or self.function.allows(np.asarray(inputs[0])[None])[0]:
+                require_same_value(user, inputs, self.trial.energy[block, lane], negligible, ceiling)
+
+    def energy_error(self, block: int, lane: int, energy: float, what: str) -> Exception:
+        # Python may have an exception for this state, where compiled code has only NaN.
+        call_quietly(self.function.compiled.user.python, self._inputs(self.x, block, lane))
+        return super().energy_error(block, lane, energy, what)
+
+    def snapshot(self) -> tuple[list[Routine], Blocked]:
+        return [], self.shaped(self.x)
+
+    def load_snapshot(self) -> list[Routine]:
+        return [_recount(RecountArgs(trial=self.trial, energy=self.energy))]
+
+    def states(self, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
+        return lanes_first(self.shaped(np.asarray(arrays["x"])))
+
+    def other_examples(self, inputs: tuple[Any, ...]) -> list[tuple[Any, ...]]:
+        states = self.function.near(self.starts[0])
+        return [
+            tuple(states[(index + shift) % len(states)] for shift in range(len(inputs)))
+            for index in range(len(states))
+        ]
+
+    def energy_of(self, state: np.ndarray) -> float:
+        return np.asarray(call_quietly(self.function.compiled.user.python, (as_given(state),)), float).item()

@@ -1,0 +1,41 @@
+"""First guesses at an energy's scales, so that warm-up need not cross many orders of magnitude."""
+
+import numpy as np
+
+from fastmh.systems.vectors.energy import Energy
+
+# Steps grow or shrink by this factor at a time, which covers 14 decades either way.
+STRIDE, MOST_STRIDES = 4.0, 24
+# Probing costs a few energies for each coordinate.
+MOST_COORDINATES = {"recorded": 1000, "numba": 100, "python": 100}
+
+
+def _bend(
+    energy: Energy, start: np.ndarray, centre: float, axes: np.ndarray, steps: np.ndarray
+) -> np.ndarray:
+    """The second difference along each axis; beside a wall, the first; between two walls, inf."""
+    states = np.tile(start, (2, len(axes), 1))
+    states[:, np.arange(len(axes)), axes] += np.stack([steps, -steps])
+    rises = energy.at(states.reshape(-1, start.size)).reshape(2, -1) - centre
+    usable = np.isfinite(rises)
+    return np.where(usable.any(0), np.abs(np.where(usable, rises, 0).sum(0)), np.inf)
+
+
+def probe_widths(energy: Energy, start: np.ndarray, temperature: float) -> np.ndarray:
+    """The step along each axis over which the energy bends by about T: for a Gaussian, its deviation."""
+    if start.size > MOST_COORDINATES[energy.compiled.route]:
+        return np.ones(start.size)
+    first = np.where(start == 0, 1.0, np.clip(np.abs(start) / STRIDE, 1e-6, 1))
+    widths, axes, centre = first.copy(), np.arange(start.size), energy.at(start[None])[0]
+    bends = _bend(energy, start, centre, axes, widths) / temperature
+    grows = bends < 1
+    for _ in range(MOST_STRIDES):
+        widths[axes] *= np.where(grows[axes], STRIDE, 1 / STRIDE)
+        bends[axes] = _bend(energy, start, centre, axes, widths[axes]) / temperature
+        axes = axes[(bends[axes] < 1) == grows[axes]]
+        if axes.size == 0:
+            break
+    widths /= np.sqrt(np.clip(bends, STRIDE**-2, STRIDE**2))
+    # An axis that is flat for ever, or a cliff at every scale, tells nothing.
+    widths[axes] = first[axes]
+    return widths
