@@ -9,13 +9,13 @@ import numpy as np
 
 from fastmh.annealing import DEFAULT_STEPS, anneal
 from fastmh.inputs import finite_array, require_unmasked, seed_from, whole_number
-from fastmh.kernels.ising.schedule import temperature_range
 from fastmh.labels import axis_labels, labelled_items
 from fastmh.lattices import graph
 from fastmh.memory import require_memory
 from fastmh.models import Ising
 from fastmh.models.couplings import square_table
 from fastmh.moves import SingleSite
+from fastmh.plan.two_valued import temperature_range
 
 SCHEDULES = ("linear", "geometric", "custom")
 RULES = {"metropolis": "metropolis", "gibbs": "barker"}

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmh.simd.value import Value, llvm_type
+from fastmh.simd.value import Value, constant, llvm_type
 from fastmh.simd.vector import VECTOR_BYTES, Memory, lanewise
 
 
@@ -36,6 +36,11 @@ def splat(scalar: Any) -> Any:
     return scalar.splat(VECTOR_BYTES // scalar.dtype.itemsize)
 
 
+def filled(beside: Value, number: Any, dtype: Any, lanes: int = 1) -> Value:
+    """For lanewise functions: a constant, in the code that `beside` belongs to."""
+    return constant(beside.builder, number, dtype, lanes)
+
+
 @lanewise
 def lane_numbers(like: Any) -> Any:
     """0, 1, 2, ... in as many int64 lanes as `like` has."""
@@ -60,6 +65,21 @@ def convert(value: Any, dtype: Any) -> Any:
 @lanewise
 def any_set(value: Any) -> Any:
     return value.any()
+
+
+@lanewise
+def first_set(mask: Any) -> Any:
+    """The first lane that is set, in a mask of 8, 16, 32 or 64 lanes; or their number, if none is."""
+    bits = mask.view(f"u{mask.lanes // 8}")
+    return count_bits((bits - 1) & ~bits).astype(np.int64)
+
+
+def fold(value: Value, lanes: int) -> Value:
+    """For lanewise functions: add the upper half of a vector to the lower, until this many lanes are left."""
+    while lanes > 1 and value.lanes > lanes:
+        half = value.lanes // 2
+        value = value.shuffle(range(half)) + value.shuffle(range(half, 2 * half))
+    return value if lanes > 1 else value.sum()
 
 
 @lanewise

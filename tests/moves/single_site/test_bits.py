@@ -7,11 +7,10 @@ import pytest
 
 import fastmh
 from fastmh import lattices
-from fastmh.kernels.ising import packing
-from fastmh.kernels.ising.bits import BitLayout
 from fastmh.models import Ising
+from fastmh.systems.bits import packing
 from tests.harness import SIGMAS, assert_agrees, assert_same_bits
-from tests.ising.helpers import assert_count, assert_energies_are_recounts, flips, layout_of, sweep
+from tests.two_valued import assert_count, assert_energies_are_recounts, flips, sweep, system_of
 
 CRITICAL = 2 / np.log(1 + np.sqrt(2))
 # Energy and specific heat per site, by Kaufman's formula.
@@ -70,7 +69,7 @@ def test_ordered_sweeps_reach_every_state(lattice, temperature, energy):
 def test_energies_are_those_of_the_states(shape, chains):
     lattice, rng = lattices.hypercubic(shape), np.random.default_rng(0)
     model = Ising(lattice, 0.7 * rng.choice([-1, 1], lattice.n_bonds), h=-0.2)
-    assert isinstance(layout_of(model, chains), BitLayout)
+    assert system_of(model, chains).name == "bits"
     assert_energies_are_recounts(model, sweep(model, 1.5, 4, warmup=2, chains=chains, keep_states=True))
 
 
@@ -125,7 +124,7 @@ def test_chances_are_exact_beyond_the_leading_digits(cost):
 @pytest.mark.parametrize("shape", [(1030, 1100), (130, 96, 100)], ids=str)
 def test_strips_give_the_same_bits_on_any_threads(shape):
     model = Ising(lattices.hypercubic(shape))
-    assert layout_of(model, 1).splits_blocks
+    assert system_of(model, 1).parts > 1
     # Fewer steps would not be thought worth a second thread.
     one, two = (sweep(model, 3.0, 30, thin=75, warmup=0, chains=1, threads=count) for count in (1, 2))
     assert_same_bits(one, two)

@@ -1,17 +1,19 @@
 """A model's couplings as lists of neighbours, in the narrowest type that holds its local fields."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastmh.inputs import pieces
 from fastmh.memory import require_memory
 from fastmh.models.ising import Binary
-from fastmh.simd.vector import aligned_zeros
+from fastmh.simd.vector import VECTOR_BYTES, aligned_zeros
 
 # Sites are reordered only within stretches of this length, which keeps what locality their numbering has.
 STRETCH = 2048
+# The sweep of one chain reads this many consecutive sites at once, from any site on.
+WINDOW = 32
 # A matrix is dense when at least this fraction of it is filled.
 DENSE = 1 / 8
 # How far the largest field may exceed the small couplings in an annealing in single precision.
@@ -72,19 +74,33 @@ def _as_rows(
     return matrix, terms[:count], np.array(sums)
 
 
+class Bonds(NamedTuple):
+    """`GraphState` describes the first three."""
+
+    order: np.ndarray
+    first: np.ndarray
+    neighbours: np.ndarray
+    couplings: np.ndarray
+
+
 class Adjacency:
     """`matrix` is symmetric: sparse, or if `dense` an array with rows of `width`.
 
-    It and `h` are in multiples of `unit`. `entries` counts those of the matrix that are not 0.
+    It and `h` are in multiples of `unit`, times the gap between a spin's two values. So an entry is what a
+    flip adds to a neighbour's field, and a matrix of doubles need not be held twice. `entries` counts those
+    that are not 0. Fields are integers if they are `whole`; unless they must be `exact`, they may be singles.
     """
 
-    def __init__(self, model: Binary, exact: bool, width: int) -> None:
+    def __init__(self, model: Binary, exact: bool) -> None:
         size, bonds = model.size, model.lattice.narrow_bonds
         J, h = np.broadcast_to(model.J, len(bonds)), np.broadcast_to(model.h, size)
+        self.exact, self.width = exact, -(-(size + WINDOW) // VECTOR_BYTES) * VECTOR_BYTES
         self.dense = 2 * len(bonds) >= DENSE * size**2
         with np.errstate(over="ignore", invalid="ignore"):
-            self.matrix, terms, sums = _as_rows(bonds, J, h, width) if self.dense else _as_lists(bonds, J, h)
-            reach = float((sums + np.abs(h)).max())
+            self.matrix, terms, sums = (
+                _as_rows(bonds, J, h, self.width) if self.dense else _as_lists(bonds, J, h)
+            )
+            reach = float((sums + np.abs(h)).max())  # the largest that a field can be
         if not math.isfinite(4 * reach * size):
             raise ValueError(f"the energy of {model!r} overflows; use smaller couplings")
         self.entries = int(np.count_nonzero(self.matrix)) if self.dense else self.matrix.nnz
@@ -105,6 +121,7 @@ class Adjacency:
             values /= self.unit
             if self.whole:
                 np.rint(values, out=values)
+            values *= np.ptp(model.values)
 
     def make_sparse(self) -> None:
         import scipy.sparse
@@ -113,15 +130,24 @@ class Adjacency:
             size = len(self.matrix)
             self.matrix, self.dense = scipy.sparse.csr_array(self.matrix[:, :size]), False
 
-    def sweep_order(self) -> np.ndarray:
-        """Equal degrees in a row make the loop over neighbours predictable, and taking every other site
-        keeps a lattice's site from waiting for the one before."""
-        site = np.arange(len(self.h))
-        return np.lexsort((site & 1, np.diff(self.matrix.indptr), site // STRETCH))
+    def in_sweep_order(self, many_chains: bool) -> Bonds:
+        """One chain visits the sites as they are numbered. Many need lists of bonds, but in any order."""
+        matrix, order = self.matrix, np.arange(len(self.h), dtype=np.uint32)
+        if many_chains:
+            self.make_sparse()
+            # Equal degrees in a row make the loop over neighbours predictable, and taking every other site
+            # keeps a lattice's site from waiting for the one before.
+            order = order[np.lexsort((order & 1, np.diff(self.matrix.indptr), order // STRETCH))]
+            matrix = self.matrix[order]
+        if self.dense:
+            return Bonds(order, np.zeros(1, np.uint64), np.zeros(1, np.uint32), matrix.reshape(-1))
+        return Bonds(order, matrix.indptr.astype(np.uint64), matrix.indices.astype(np.uint32), matrix.data)
 
-    def pushes(self, couplings: np.ndarray, gap: int) -> np.ndarray:
-        """What a spin that rises by `gap` adds to each neighbour's field. It may wrap; fields do not."""
-        pushes = aligned_zeros(couplings.shape, self.field_type)
+    def in_field_type(self, couplings: np.ndarray) -> np.ndarray:
+        """An integer may wrap round here, but the fields that it is added to still come out right."""
+        if couplings.dtype == self.field_type:
+            return couplings
+        narrow = aligned_zeros(couplings.shape, self.field_type)
         for piece in pieces(len(couplings)):
-            pushes[piece] = (gap * couplings[piece]).astype(np.int64 if self.whole else float, copy=False)
-        return pushes
+            narrow[piece] = couplings[piece].astype(np.int64 if self.whole else float, copy=False)
+        return narrow

@@ -1,3 +1,5 @@
+"""Helpers for the tests of two-valued spins."""
+
 import numpy as np
 
 import fastmh
@@ -14,12 +16,9 @@ def sweep(model, temperature, draws, **arguments):
     )
 
 
-def layout_of(model, chains, annealing=False):
-    return simulation_for(
-        make_problem(
-            model, None, chains=chains, move=SWEEP, temperatures=np.ones(1), seed=1, annealing=annealing
-        )
-    )
+def system_of(model, chains):
+    problem = make_problem(model, None, chains=chains, move=SWEEP, temperatures=np.ones(1), seed=1)
+    return simulation_for(problem).system
 
 
 def assert_energies_are_recounts(model, result):

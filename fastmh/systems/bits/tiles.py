@@ -11,12 +11,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fastmh.core.partition import part_count
 from fastmh.simd import LANES
+from fastmh.systems.bits.neighbours import Axis, PackedLattice
 
 WORD_BITS = 64
 # The sites of a word flip together, so they must not be neighbours.
 SHORTEST_TILE = 2
-# A strip is one thread's job, and must outweigh waking the thread.
+# A strip is one thread's job. Smaller or fewer strips than these would not repay the threads' meetings.
 STRIP_VECTORS, FEWEST_STRIPS, MOST_STRIPS = 512, 4, 128
 
 
@@ -46,6 +48,7 @@ class Tiling:
         )
 
     def _cost(self, bits: tuple[int, ...]) -> float:
+        """The time of a sweep, in vectors. Those at a tile's edge, and the start of a row, cost extra."""
         lengths = self._lengths(bits)
         edges = 0.2 * sum(1 / length for length in lengths) + 0.3 / lengths[-1]
         # Threads pass the outer layers of their strips to each other, so those should be small.
@@ -68,28 +71,37 @@ class Tiling:
             [lengths.cumsum() - lengths, lengths, tile % fold, tile // fold * self._step(axis)], 1
         )
 
-    @functools.cached_property
-    def geometry(self) -> tuple[tuple[tuple[int, ...], ...], np.ndarray, bool]:
-        """What `neighbours` reads: numbers and masks for each axis, and whether the block is wide."""
-        axes, masks = [], np.zeros((len(self.shape), 3, LANES), np.uint64)
-        bit = np.arange(math.prod(self._bits))
-        for axis, place in enumerate(np.unravel_index(bit, self._bits)):
-            count, fold, step, length = (
-                self._bits[axis],
-                self._folds[axis],
-                self._step(axis),
-                self.lengths[axis],
-            )
-            lengths = self._tiles(axis)[:, 1]
-            axes.append((length, int(lengths[-1]), self._stride(axis), step, (count - 1) * step))
-            is_long = lengths[place * fold + np.arange(LANES)[:, None] % fold] == length
-            for row, chosen in enumerate((place == 0, place == count - 1, is_long)):
-                masks[axis, row] = (chosen.astype(np.uint64) << bit.astype(np.uint64)).sum(-1)
-        return tuple(axes), masks, self.wide
+    def _axis(self, axis: int) -> Axis:
+        count, fold, step, longest = self._bits[axis], self._folds[axis], self._step(axis), self.lengths[axis]
+        bit, lengths = np.arange(math.prod(self._bits), dtype=np.uint64), self._tiles(axis)[:, 1]
+        place = np.indices(self._bits)[axis].ravel()  # of each bit's tile, along the axis
+        is_long = lengths[place * fold + np.arange(LANES)[:, None] % fold] == longest
+        chosen = np.array(np.broadcast_arrays(place == 0, place == count - 1, is_long), np.uint64)
+        return Axis(
+            longest=longest,
+            shortest=lengths[-1],
+            stride=self._stride(axis),
+            step=step,
+            wrap=(count - 1) * step,
+            folded=fold > 1,
+            masks=(chosen << bit).sum(-1),
+        )
 
-    @property
-    def used_bits(self) -> np.uint64:
-        return np.uint64(2 ** math.prod(self._bits) - 1)
+    @functools.cached_property
+    def axes(self) -> tuple[Axis, ...]:
+        return tuple(map(self._axis, range(len(self.shape))))
+
+    def lattice(self, spins: np.ndarray, signs: np.uint64 | np.ndarray) -> PackedLattice:
+        return PackedLattice(
+            spins=spins,
+            signs=signs,
+            axes=self.axes,
+            length=self.lengths[-1],
+            rows=self.rows,
+            strips=self.strips,
+            used=np.uint64(2 ** math.prod(self._bits) - 1),
+            wide=self.wide,
+        )
 
     @functools.cached_property
     def rows(self) -> np.ndarray:
@@ -102,8 +114,8 @@ class Tiling:
         """The rows at which strips start and end. There is one strip, or an even number, of which only
         consecutive ones touch."""
         layers = self.lengths[0] if len(self.shape) > 1 else 1
-        most = min(self.vectors // STRIP_VECTORS, layers // SHORTEST_TILE, MOST_STRIPS)
-        count = 1 if most < FEWEST_STRIPS else 1 << (most.bit_length() - 1)
+        count = part_count(self.vectors // STRIP_VECTORS, min(layers // SHORTEST_TILE, MOST_STRIPS))
+        count = count if count >= FEWEST_STRIPS else 1
         return np.arange(count + 1) * layers // count * (len(self.rows) // layers)
 
     @functools.cached_property
@@ -117,7 +129,7 @@ class Tiling:
         return starts
 
     @property
-    def pieces(self) -> np.ndarray:
+    def line_tiles(self) -> np.ndarray:
         """The tiles that a line passes through."""
         return self._tiles(len(self.shape) - 1)
 

@@ -5,7 +5,7 @@ import unittest
 import numpy as np
 import pytest
 
-from tests.ising.helpers import assert_count
+from tests.two_valued import assert_count
 
 dimod = pytest.importorskip("dimod")
 testing = pytest.importorskip("dimod.testing")

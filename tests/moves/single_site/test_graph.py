@@ -8,35 +8,41 @@ import scipy.sparse
 
 import fastmh
 from fastmh import lattices
+from fastmh.backend.args import Args, Array
 from fastmh.backend.kernel import kernel
-from fastmh.kernels.ising import deciding
-from fastmh.kernels.ising.graph import GraphLayout
 from fastmh.models import QUBO, Ising
+from fastmh.moves.single_site.graph import fast_accept
+from fastmh.plan.two_valued import temperature_range
 from fastmh.simd import lanewise, load, store
 from tests.harness import assert_agrees
-from tests.ising.helpers import assert_count, assert_energies_are_recounts, flips, layout_of, sweep
-from tests.ising.test_bits import CRITICAL, assert_kaufman
+from tests.moves.single_site.test_bits import CRITICAL, assert_kaufman
 from tests.spin_oracles import summed
+from tests.two_valued import assert_count, assert_energies_are_recounts, flips, sweep, system_of
 
-rough_minus_log2 = lanewise(deciding._rough_minus_log2)
+rough_minus_log2 = lanewise(fast_accept._rough_minus_log2)
+
+
+class Logarithms(Args):
+    leading: Array
+    found: Array
 
 
 @kernel
-def rough_logarithms(a, n):
-    for i in range(0, a.leading.size, 16):
-        store(a.found, i, rough_minus_log2(load(a.leading, i)))
+def rough_logarithms(args: Logarithms, _: int):
+    for i in range(0, args.leading.size, 16):
+        store(args.found, i, rough_minus_log2(load(args.leading, i)))
 
 
 def test_the_margin_covers_the_error_of_every_rough_threshold():
-    count = 2**deciding.LEADING_BITS
+    count = 2**fast_accept.LEADING_BITS
     found = np.empty(count, np.float32)
-    rough_logarithms(leading=np.arange(count, dtype=np.uint32), found=found)()
+    rough_logarithms(Logarithms(leading=np.arange(count, dtype=np.uint32), found=found))()
     for barker in (False, True):
         rough = found - found[::-1] if barker else found
-        leading = np.flatnonzero(np.abs(rough) <= deciding.FARTHEST)
+        leading = np.flatnonzero(np.abs(rough) <= fast_accept.FARTHEST)
         for u in (leading / count, (leading + 1) / count):
             exact = np.log2((1 - u if barker else 1) / u)
-            assert np.abs(rough[leading] - exact).max() < 0.9 * deciding.MARGIN
+            assert np.abs(rough[leading] - exact).max() < 0.9 * fast_accept.MARGIN
 
 
 def as_graph(lattice):
@@ -47,7 +53,7 @@ def as_graph(lattice):
 @pytest.mark.parametrize(("chains", "draws"), [(2, 100_000), (32, 12_000)])
 def test_agrees_with_kaufman(chains, draws, acceptance):
     model = Ising(as_graph(lattices.square(8)))
-    assert isinstance(layout_of(model, chains), GraphLayout)
+    assert system_of(model, chains).name == "graph"
     assert_kaufman(sweep(model, 2.0, draws, thin=4, chains=chains, acceptance=acceptance), 8, 2.0)
 
 
@@ -95,9 +101,9 @@ def wide_integers(rng, count):
 )
 def test_energies_are_those_of_the_states(size, density, draw, h, chains, lanes, field_type):
     model = Ising.from_couplings(random_couplings(size, density, draw), h)
-    layout = layout_of(model, chains)
-    assert (layout.lanes, layout.fields.dtype) == (lanes, field_type)
-    temperature = layout.temperature_range()[0]
+    system = system_of(model, chains)
+    assert (system.lanes, system.state.fields.dtype) == (lanes, field_type)
+    temperature = temperature_range(model)[0]
     assert_energies_are_recounts(
         model, sweep(model, temperature, 3, thin=400, chains=chains, keep_states=True)
     )

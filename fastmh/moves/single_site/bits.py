@@ -1,0 +1,194 @@
+"""The ordered sweep of packed spins: 512 exact decisions per vector.
+
+A site's chance of flipping depends only on its *class*: how many of its bonds are broken and, in a field, its
+sign. The site picks the k-th binary digit of that chance with probability 2**-k, and flips if the digit is 1.
+All sites do this at once for the first few digits. The few that are left draw a whole word each, and compare
+it with the remaining digits. So the chances are exact, and no two sites share a random bit.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from fastmh.backend.args import Args, Array, Streams
+from fastmh.backend.kernel import call, kernel
+from fastmh.backend.routine import Routine
+from fastmh.core.accept import Acceptance, Rule, count, sweep_chance
+from fastmh.core.chains import load_chains, total
+from fastmh.core.mover import Mover
+from fastmh.core.partition import in_parts
+from fastmh.simd import (
+    LANES,
+    any_set,
+    count_bits,
+    elementary,
+    lanewise,
+    load,
+    load_streams,
+    next_bits,
+    splat,
+    store,
+    store_streams,
+)
+from fastmh.simd.value import Value, select
+from fastmh.systems.bits.neighbours import PackedLattice, broken_bonds, real_sites, select_bits
+from fastmh.systems.bits.system import Bits
+
+# Each digit costs a random vector, and halves the sites that are left: these leave about one in a vector.
+DIGITS = 9
+
+
+class Chances(Args):
+    """The chance that a site of each class flips."""
+
+    rises: tuple[float, ...]  # in energy
+    # (class, DIGITS + 1, word): a word of zeros or of ones for each leading digit, then the other digits. A
+    # class holds its exclusive or with the one before, so a site's entry is built up class by class.
+    table: Array
+    beta: Array  # the one that the table is for
+
+    def entries(self: Any, digit: int) -> list[Value]:
+        firsts = range(digit, len(self.rises) * (DIGITS + 1), DIGITS + 1)
+        return [self.table.load(first * LANES, LANES) for first in firsts]
+
+
+@lanewise
+def _tabulate(chances: Any, acceptance: Any, beta: Value) -> None:
+    chances.beta.store(0, beta)
+    before: list[Any] = [0] * (DIGITS + 1)
+    for index, rise in enumerate(chances.rises):
+        chance = sweep_chance(acceptance, beta, rise)
+        scaled = select(chance < 1.0, chance, 1 - 2.0**-53) * 2.0**DIGITS
+        leading = elementary.floor(scaled)
+        words = [-((leading.astype(np.uint64) >> digit) & 1) for digit in reversed(range(DIGITS))]
+        words.append(((scaled - leading) * 2.0**64).astype(np.uint64))
+        for digit, word in enumerate(words):
+            chances.table.store((index * (DIGITS + 1) + digit) * LANES, word ^ before[digit])
+        before = words
+
+
+@lanewise
+def _classes(chances: Any, spins: Value, broken: tuple[Value, ...]) -> tuple[Value, ...]:
+    """For each class after the first, the sites that are in it or in a later one."""
+    at_least: list[Value] = []  # the sites with at least 1, 2, ... broken bonds
+    for bond in broken:
+        one_more = [bond, *(sites & bond for sites in at_least)]
+        at_least = [*(old | new for old, new in zip(at_least, one_more, strict=False)), one_more[-1]]
+    if len(chances.rises) <= len(broken) + 1:
+        return tuple(at_least[: len(chances.rises) - 1])
+    return (*(sites | spins for sites in at_least), spins, *(sites & spins for sites in at_least))
+
+
+@lanewise
+def _pick_digits(chances: Any, classes: Any, sites: Value, streams: Streams, spare: Streams) -> Any:
+    """The sites that flip, and those still undecided. Two streams take turns, so neither is waited for."""
+    flips = sites
+    for digit in range(DIGITS):
+        value, *changes = chances.entries(digit)
+        for members, change in zip(classes, changes, strict=True):
+            value = value ^ (members & change)
+        flips = select_bits(sites, value, flips)
+        bits, advanced = next_bits(streams)
+        sites, streams, spare = sites & bits, spare, advanced
+    return flips & ~sites, sites, streams, spare
+
+
+@lanewise
+def _decide_one(chances: Any, classes: Any, flips: Value, undecided: Value, streams: Streams) -> Any:
+    """Decide the lowest undecided site of each word."""
+    site = undecided & -undecided
+    chance, *changes = chances.entries(DIGITS)
+    for members, change in zip(classes, changes, strict=True):
+        chance = select((members & site) != 0, chance ^ change, chance)
+    bits, streams = next_bits(streams)
+    return select(bits < chance, flips | site, flips), undecided ^ site, streams
+
+
+class StripArgs(Args):
+    lattice: PackedLattice
+    chances: Chances
+    strips: Array  # in the order of the sweep: the even ones, then the odd ones
+    streams: Array  # two for each strip
+    flipped: Array  # (strip, word)
+
+
+@kernel
+def _sweep_strip(args: StripArgs, turn: int) -> None:
+    """Try every site of the strip whose turn this is."""
+    lattice, chances, strip = args.lattice, args.chances, args.strips[turn]
+    streams, spare = load_streams(args.streams[strip, 0]), load_streams(args.streams[strip, 1])
+    flipped = load(args.flipped, strip * LANES)
+    for row in range(lattice.strips[strip], lattice.strips[strip + 1]):
+        # Even places, then odd ones, so that an update need not wait for the one before.
+        for parity in range(2):
+            for x in range(parity, lattice.length, 2):
+                i = (row * lattice.length + x) * LANES
+                spins, sites = load(lattice.spins, i), real_sites(lattice, row, x)
+                classes = _classes(chances, spins, broken_bonds(lattice, row, x))
+                flips, undecided, streams, spare = _pick_digits(chances, classes, sites, streams, spare)
+                while True:
+                    flips, undecided, streams = _decide_one(chances, classes, flips, undecided, streams)
+                    if not any_set(undecided):
+                        break
+                store(lattice.spins, i, spins ^ flips)
+                flipped += count_bits(flips)
+    store_streams(args.streams[strip, 0], streams)
+    store_streams(args.streams[strip, 1], spare)
+    store(args.flipped, strip * LANES, flipped)
+
+
+class SweepArgs(Args):
+    acceptance: Acceptance
+    chances: Chances
+    sweep_strips: Routine
+    flipped: Array
+    size: int
+
+
+@kernel
+def _sweep(args: SweepArgs, steps: int) -> None:
+    """Bring the chances up to date, sweep all the strips, and count their flips."""
+    acceptance = args.acceptance
+    beta = load_chains(acceptance.beta, 0, acceptance.wide)
+    if any_set(beta != load(args.chances.beta, 0)):
+        _tabulate(args.chances, acceptance, beta)
+    call(args.sweep_strips, steps)
+    flipped = none = splat(np.uint64(0))
+    for i in range(0, args.flipped.size, LANES):
+        flipped += load(args.flipped, i)
+        store(args.flipped, i, none)
+    count(acceptance, total(flipped, acceptance.wide), steps * args.size)
+
+
+def _class_rises(system: Bits, rule: Rule) -> tuple[float, ...]:
+    """The rise in energy with 0, 1, ... broken bonds; in a field, for a spin of -1 and then of 1."""
+    axes = len(system.tiling.shape)
+    rises = 4 * system.coupling * np.arange(axes, -axes - 1, -1)
+    if system.field:
+        rises = np.concatenate([rises - 2 * system.field, rises + 2 * system.field])
+    elif rule == Rule.METROPOLIS:
+        rises = rises[: axes + 1]  # the rest go downhill, and are as likely as the last
+    return tuple(rises.tolist())
+
+
+def bind(system: Bits, mover: Mover) -> Routine:
+    fields, strips, rises = mover.fields, system.strips, _class_rises(system, mover.rule)
+    table = fields.scratch((len(rises), DIGITS + 1, LANES), np.uint64)
+    chances = Chances(rises=rises, table=table, beta=fields.scratch((LANES,)))
+    flipped = fields.scratch((strips, LANES), np.uint64)
+    strip = StripArgs(
+        lattice=system.lattice,
+        chances=chances,
+        strips=np.arange(strips).reshape(system.parts, -1).T.flatten(),
+        streams=fields.streams(shape=(strips, 2)),
+        flipped=flipped,
+    )
+    sweep_strips = in_parts(fields, system.problem.team, _sweep_strip(strip), system.parts, min(strips, 2))
+    args = SweepArgs(
+        acceptance=mover.acceptance,
+        chances=chances,
+        sweep_strips=sweep_strips,
+        flipped=flipped,
+        size=system.size,
+    )
+    return _sweep(args)

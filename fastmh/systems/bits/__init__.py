@@ -1,0 +1,1 @@
+"""Ising spins on a periodic hypercubic lattice, at one bit each."""

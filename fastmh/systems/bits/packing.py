@@ -1,0 +1,109 @@
+"""Between tiles of bits, and spins as users see them."""
+
+import numpy as np
+
+from fastmh.backend.args import Args, Array, Static
+from fastmh.backend.kernel import kernel
+from fastmh.backend.routine import Routine
+from fastmh.simd import LANES, convert, load, select, splat, store
+from fastmh.simd.vector import VECTOR_BYTES
+from fastmh.systems.bits.tiles import Tiling
+
+# A huge lattice is unpacked this many sites at a time, so that it never takes a byte for every spin.
+PIECE_SITES = 2**20
+OVERRUN = VECTOR_BYTES
+
+
+class PackingArgs(Args):
+    """A *line* is the sites along the lattice's last axis, which pass through several tiles."""
+
+    words: Array
+    spins: Array  # (site, lane), flat, as int8
+    lines: Array  # (line, 2): the word and bit at which each starts
+    tiles: Array  # (tile, 4): the first site, length, word and bit of each, counted from the line's start
+    side: int  # the sites in a line
+    wide: Static[bool]
+    spare: Array  # room for a byte from each word of a row
+
+
+@kernel
+def _unpack_wide(args: PackingArgs, _: int) -> None:
+    """Set the spins of eight chains from their words."""
+    lines, tiles = args.lines, args.tiles
+    for line in range(lines.shape[0]):
+        for tile in range(tiles.shape[0]):
+            site, word = line * args.side + tiles[tile, 0], lines[line, 0]
+            bit = np.uint64(1) << np.uint64(lines[line, 1] + tiles[tile, 3])
+            for x in range(tiles[tile, 1]):
+                ups = (load(args.words, word + x * LANES) & bit) != 0
+                store(args.spins, (site + x) * LANES, convert(ups, np.int8) * 2 - 1)
+
+
+@kernel
+def _unpack_narrow(args: PackingArgs, _: int) -> None:
+    """Set one chain's spins. A line's tiles are consecutive bits, so a byte from each word serves eight."""
+    lines, tiles, spare = args.lines, args.tiles, args.spare
+    for line in range(lines.shape[0]):
+        held = -1
+        for tile in range(tiles.shape[0]):
+            site, word = line * args.side + tiles[tile, 0], lines[line, 0] + tiles[tile, 2]
+            length, bit = tiles[tile, 1], tiles[tile, 3]
+            if word != held or bit & 7 == 0:
+                held, shift = word, np.uint64(lines[line, 1] + (bit & -8))
+                for x in range(length):
+                    spare[np.uint64(x)] = args.words[np.uint64(word + x * LANES)] >> shift
+            for x in range(0, length, OVERRUN):
+                store(
+                    args.spins, site + x, convert((load(spare, x) & (1 << (bit & 7))) != 0, np.int8) * 2 - 1
+                )
+
+
+@kernel
+def _pack(args: PackingArgs, _: int) -> None:
+    """Set the words from the spins. A bit is set for a positive spin."""
+    lines, tiles, words = args.lines, args.tiles, args.words
+    words[:] = 0
+    for line in range(lines.shape[0]):
+        for tile in range(tiles.shape[0]):
+            site, word = line * args.side + tiles[tile, 0], lines[line, 0] + tiles[tile, 2]
+            bit = np.uint64(1) << np.uint64(lines[line, 1] + tiles[tile, 3])
+            for x in range(tiles[tile, 1]):
+                at = word + x * LANES
+                if args.wide:
+                    ups = load(args.spins, (site + x) * LANES, np.int64) > 0
+                    store(words, at, load(words, at) | select(ups, splat(bit), 0))
+                elif args.spins[site + x] > 0:
+                    words[at] |= bit
+
+
+def _arguments(tiling: Tiling, words: np.ndarray, spins: np.ndarray, lines: slice) -> PackingArgs:
+    return PackingArgs(
+        words=words,
+        spins=spins,
+        lines=tiling.lines[lines],
+        tiles=tiling.line_tiles,
+        side=tiling.shape[-1],
+        wide=tiling.wide,
+        spare=np.zeros_like(spins, np.uint8, shape=(*spins.shape[:-1], tiling.lengths[-1] + 3 * OVERRUN)),
+    )
+
+
+def unpacking(tiling: Tiling, words: np.ndarray, spins: np.ndarray, lines: slice = slice(None)) -> Routine:
+    """A routine that fills `spins` from these lines of `words`. It may write OVERRUN bytes more."""
+    return (_unpack_wide if tiling.wide else _unpack_narrow)(_arguments(tiling, words, spins, lines))
+
+
+def packing(tiling: Tiling, words: np.ndarray, spins: np.ndarray) -> Routine:
+    return _pack(_arguments(tiling, words, spins, slice(None)))
+
+
+def in_site_order(tiling: Tiling, words: np.ndarray, packed: np.ndarray) -> None:
+    """Fill `packed`, (lane, byte), with `np.packbits` of one block's spins."""
+    side = tiling.shape[-1]
+    step = 8 * max(1, PIECE_SITES // (8 * side))
+    for first in range(0, len(tiling.lines), step):
+        count = min(step, len(tiling.lines) - first) * side * tiling.lanes
+        spins = np.empty(count + OVERRUN, np.int8)
+        unpacking(tiling, words, spins, slice(first, first + step))()
+        piece = np.packbits(np.ascontiguousarray(spins[:count].reshape(-1, tiling.lanes).T) > 0, axis=1)
+        packed[:, first * side // 8 :][:, : piece.shape[1]] = piece

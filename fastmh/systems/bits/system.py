@@ -1,0 +1,179 @@
+"""The system with one bit per spin, and its energy."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fastmh.backend.args import Args, Array, Static
+from fastmh.backend.kernel import call, kernel
+from fastmh.backend.routine import Routine
+from fastmh.backend.table import Blocked
+from fastmh.backend.threads import Team
+from fastmh.core.chains import store_chains, total
+from fastmh.core.fields import Fields, Role
+from fastmh.core.partition import in_parts
+from fastmh.core.problem import Problem
+from fastmh.core.system import Facts
+from fastmh.inputs import pieces
+from fastmh.simd import LANES, count_bits, lanewise, load, splat, store
+from fastmh.systems._two_valued import TwoValued, Uniform
+from fastmh.systems.bits.neighbours import PackedLattice, broken_bonds, real_sites
+from fastmh.systems.bits.packing import OVERRUN, in_site_order, packing, unpacking
+from fastmh.systems.bits.tiles import Tiling
+
+ALL_BITS = np.uint64(2**64 - 1)
+
+
+class CountArgs(Args):
+    lattice: PackedLattice
+    counts: Array  # (strip, 2, word): the broken bonds, and the spins that are up
+
+
+@lanewise
+def _count_upward(broken: Any, sites: Any) -> Any:
+    """Counting only the bonds that lead up an axis counts each once."""
+    return sum(count_bits(bond & sites) for bond in broken[: len(broken) // 2])
+
+
+@kernel
+def _count_strip(args: CountArgs, strip: int) -> None:
+    """Fill one strip's counts."""
+    lattice = args.lattice
+    broken = ups = splat(np.uint64(0))
+    for row in range(lattice.strips[strip], lattice.strips[strip + 1]):
+        for x in range(lattice.length):
+            sites = real_sites(lattice, row, x)
+            broken += _count_upward(broken_bonds(lattice, row, x), sites)
+            ups += count_bits(load(lattice.spins, (row * lattice.length + x) * LANES) & sites)
+    store(args.counts, 2 * strip * LANES, broken)
+    store(args.counts, (2 * strip + 1) * LANES, ups)
+
+
+class MeasureArgs(Args):
+    count_strips: Routine
+    counts: Array
+    coupling: float
+    field: float
+    bonds: int
+    size: int
+    energy: Array
+    magnetization: Array
+    wide: Static[bool]
+
+
+@kernel
+def _measure(args: MeasureArgs, _: int) -> None:
+    """Set the energy and the magnetization from the counts of all the strips."""
+    call(args.count_strips, 1)
+    broken = ups = splat(0.0)
+    for i in range(0, args.counts.size, 2 * LANES):
+        broken += load(args.counts, i)
+        ups += load(args.counts, i + LANES)
+    moment = 2.0 * total(ups, args.wide) - args.size
+    energy = args.coupling * (2.0 * total(broken, args.wide) - args.bonds) - args.field * moment
+    store_chains(args.energy, 0, energy, args.wide)
+    store_chains(args.magnetization, 0, moment / args.size, args.wide)
+
+
+class Bits(TwoValued):
+    """`bits` is the vectors of the `tiling`, flat. A bit is set for a spin of 1.
+
+    Every bond has the same size of `coupling`, and every site the same `field`.
+    """
+
+    name = "bits"
+    keeps_energy = False
+
+    def __init__(
+        self,
+        problem: Problem,
+        fields: Fields,
+        facts: Facts,
+        tiling: Tiling,
+        given: np.ndarray | None,
+        uniform: Uniform,
+    ) -> None:
+        super().__init__(problem, fields, dataclasses.replace(facts, packed_shape=tiling.shape))
+        self.tiling, self.strips = tiling, len(tiling.strips) - 1
+        self.parts = max(1, self.strips // 2)  # strips that touch cannot be swept together
+        self.coupling, self.field = abs(float(np.ravel(self.model.J)[0])), float(np.ravel(self.model.h)[0])
+        self.bits = fields.add("bits", (tiling.vectors * LANES,), np.uint64, Role.STATE)
+        self.lattice = tiling.lattice(self.bits, self._signs())
+        if given is None:
+            self._draw_starts(uniform)
+        else:
+            for words, chains in zip(np.asarray(self.bits), self.slots.chain, strict=True):
+                packing(tiling, words, given[chains % len(given)].T.ravel())()
+        magnetization = self.outputs["magnetization"] = fields.scratch((self.lanes,))
+        self._counts = fields.scratch((self.strips, 2, LANES))
+        self.update_energy.append(self._measuring(self.lattice, self.energy, magnetization, problem.team))
+
+    def _signs(self) -> np.uint64 | np.ndarray:
+        negative, tiling = np.asarray(self.model.J) < 0, self.tiling
+        if negative.all() or not negative.any():
+            return ALL_BITS if negative.all() else np.uint64(0)
+        upward = negative.reshape(-1, *tiling.shape)
+        bonds = [*upward, *(np.roll(each, 1, axis) for axis, each in enumerate(upward))]
+        words = np.empty((len(bonds), tiling.vectors, LANES), np.uint64)
+        for packed, each in zip(words, bonds, strict=True):
+            packing(tiling, packed.reshape(-1), np.repeat(each.view(np.int8), tiling.lanes))()
+        # Chains share the couplings, so a wide block needs one word of each vector.
+        signs = words[:, :, : LANES // tiling.lanes].transpose(1, 0, 2)
+        return np.ascontiguousarray(signs).reshape(-1)
+
+    def _draw_starts(self, uniform: Uniform) -> None:
+        for block, values in enumerate(self.uniform_starts(uniform)):
+            words = np.asarray(self.bits)[block]
+            if np.isnan(values).any():
+                generator = self.fields.generator("starts", block).bit_generator
+                for piece in pieces(words.size):
+                    words[piece] = generator.random_raw(words[piece].size)
+            for lane in np.flatnonzero(~np.isnan(values)):
+                words[lane :: self.lanes] = ALL_BITS if values[lane] > 0 else 0
+
+    def _measuring(
+        self, lattice: PackedLattice, energy: Blocked, magnetization: Blocked, team: Team
+    ) -> Routine:
+        count_strip = _count_strip(CountArgs(lattice=lattice, counts=self._counts))
+        args = MeasureArgs(
+            count_strips=in_parts(self.fields, team, count_strip, self.strips),
+            counts=self._counts,
+            coupling=self.coupling,
+            field=self.field,
+            bonds=self.model.lattice.n_bonds,
+            size=self.size,
+            energy=energy,
+            magnetization=magnetization,
+            wide=self.wide,
+        )
+        return _measure(args)
+
+    @functools.cached_property
+    def _bytes(self) -> Blocked:
+        """Room for a byte per spin, which is taken only if a snapshot is asked for."""
+        return self.fields.scratch((self.size * self.lanes + OVERRUN,), np.int8)
+
+    @functools.cached_property
+    def _unpack(self) -> Routine:
+        return unpacking(self.tiling, self.bits, self._bytes)
+
+    def snapshot(self) -> tuple[list[Routine], Blocked]:
+        return [self._unpack], self.shaped(self._bytes)
+
+    def load_snapshot(self) -> list[Routine]:
+        return [self.check_snapshot(), packing(self.tiling, self.bits, self._bytes), *self.update_energy]
+
+    def states(self, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
+        packed = np.empty((len(arrays["bits"]), self.lanes, -(-self.size // 8)), np.uint8)
+        for words, block in zip(np.asarray(arrays["bits"]), packed, strict=True):
+            in_site_order(self.tiling, words, block)
+        return packed
+
+    def exact_energies(self, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
+        lattice = self.tiling.lattice(arrays["bits"].view(Blocked), self.lattice.signs)
+        energy, magnetization = np.empty_like(self.energy), np.empty_like(self.energy)
+        self.run([self._measuring(lattice, energy, magnetization, Team(1))])
+        return np.asarray(energy)

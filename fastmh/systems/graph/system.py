@@ -1,0 +1,95 @@
+"""The system for two-valued spins on any graph."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from fastmh.backend.args import Array
+from fastmh.backend.routine import Routine
+from fastmh.backend.table import Blocked
+from fastmh.core.fields import Fields, Role, lanes_first
+from fastmh.core.problem import Problem
+from fastmh.core.system import Facts
+from fastmh.simd.vector import VECTOR_BYTES
+from fastmh.systems._two_valued import TwoValued, Uniform
+from fastmh.systems.graph.adjacency import Adjacency
+from fastmh.systems.graph.state import GraphState, MagnetizeArgs, RecountArgs, magnetize, recount
+
+
+class Graph(TwoValued):
+    """`GraphState` describes the arrays. The magnetization is an output only if it is `measured`."""
+
+    name = "graph"
+
+    def __init__(
+        self,
+        problem: Problem,
+        fields: Fields,
+        facts: Facts,
+        adjacency: Adjacency,
+        given: np.ndarray | None,
+        uniform: Uniform,
+        measured: bool,
+    ) -> None:
+        super().__init__(problem, fields, facts)
+        self.adjacency, self.bonds = adjacency, adjacency.in_sweep_order(self.wide)
+        length = -(-self.size * self.lanes // VECTOR_BYTES) * VECTOR_BYTES if self.wide else adjacency.width
+        self.spins = fields.add("spins", (length,), np.int8, Role.STATE)
+        local_fields = fields.add("fields", (length,), adjacency.field_type, Role.DERIVED)
+        level = fields.add("level", (self.lanes,), float, Role.DERIVED)
+        if given is None:
+            self._draw_starts(uniform)
+        else:
+            fields.set_by_chain(self.shaped(self.spins), given)
+        self.state, self.recount = self._bind(self.spins, local_fields, level, self.energy)
+        self.run([self.recount])
+        if measured:
+            means = self.outputs["magnetization"] = fields.scratch((self.lanes,))
+            args = MagnetizeArgs(spins=self.spins, size=self.size, lanes=self.lanes, magnetization=means)
+            self.measure.append(magnetize(args))
+
+    def _draw_starts(self, uniform: Uniform) -> None:
+        for block, values in enumerate(self.uniform_starts(uniform)):
+            spins = np.asarray(self.spins)[block, : self.size * self.lanes].reshape(self.size, self.lanes)
+            coins = self.fields.generator("starts", block).bit_generator.random_raw(-(-spins.size // 64))
+            spins[:] = (
+                np.unpackbits(coins.view(np.uint8), count=spins.size).view(np.int8).reshape(spins.shape)
+            )
+            spins *= self.high - self.low
+            spins += self.low
+            if not np.isnan(values).all():
+                np.copyto(spins, np.nan_to_num(values).astype(np.int8), where=~np.isnan(values))
+
+    def _bind(self, spins: Array, fields: Array, level: Array, energy: Array) -> tuple[GraphState, Routine]:
+        """These arrays as a state, and the routine that sets the other three from the spins."""
+        adjacency, bonds = self.adjacency, self.bonds
+        state = GraphState(
+            spins=spins,
+            fields=fields,
+            level=level,
+            energy=energy,
+            size=self.size,
+            lanes=self.lanes,
+            dense=adjacency.dense,
+            order=bonds.order,
+            first=bonds.first,
+            neighbours=bonds.neighbours,
+            unit=adjacency.unit,
+            offset=self.model.offset,
+            gap=self.high - self.low,
+        )
+        return state, recount(RecountArgs(state=state, couplings=bonds.couplings, h=adjacency.h))
+
+    def snapshot(self) -> tuple[list[Routine], Blocked]:
+        return [], self.shaped(self.spins)
+
+    def load_snapshot(self) -> list[Routine]:
+        return [self.check_snapshot(), self.recount]
+
+    def states(self, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
+        return lanes_first(self.shaped(np.asarray(arrays["spins"])))
+
+    def exact_energies(self, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
+        fields, level, energy = map(np.empty_like, (self.state.fields, self.state.level, self.energy))
+        self.run([self._bind(arrays["spins"].view(Blocked), fields, level, energy)[1]])
+        return np.asarray(energy)
