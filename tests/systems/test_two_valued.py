@@ -12,7 +12,7 @@ GLASS = Ising(lattices.square((34, 70)), RNG.choice([-1, 1], 2 * 34 * 70), h=0.2
 KINDS = [
     (GLASS, 8, "bits", 8),
     (GLASS, 2, "bits", 1),
-    (Ising(lattices.triangular(5), h=0.5), 16, "graph", 8),
+    (Ising(lattices.triangular(5), h=0.5), 16, "graph", 16),
     (QUBO(RNG.standard_normal((131, 131)), offset=2.0), 2, "graph", 1),
 ]
 
