@@ -47,6 +47,12 @@ class RadialDistribution:
         """The middle of each shell."""
         return (self.edges[1:] + self.edges[:-1]) / 2
 
+    @property
+    def is_pair_histogram(self) -> bool:
+        """Whether it counts pairs in equal shells, which a run can do for it. A subclass may not."""
+        methods = ("__call__", "edges")
+        return all(getattr(type(self), name) is getattr(RadialDistribution, name) for name in methods)
+
     def counts_pair(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """Whether pairs of these types are counted."""
         if self.between is None:

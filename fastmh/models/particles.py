@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -145,7 +145,10 @@ class Particles(Model):
             raise ValueError(f"give either density or box, not density={density!r} and box={box!r}")
         if box is None:
             box = (self.size / positive_number("density", density)) ** (1 / self.dim)
-        self.pair, self.box, self.shift, self.tail = pair, box_edges(box, self.dim), bool(shift), bool(tail)
+        # A subclass may have a `pair` of its own, such as a method, which an attribute would hide.
+        if not hasattr(self, "pair"):
+            self.pair = pair
+        self.box, self.shift, self.tail = box_edges(box, self.dim), bool(shift), bool(tail)
         self.types = None if types is None else _types(types, self.size)
         self.cutoff = _cutoff(cutoff, self.types)
         self.pressure = None if pressure is None else positive_number("pressure", pressure)
@@ -178,6 +181,11 @@ class Particles(Model):
         if np.ndim(self.cutoff):
             return self.cutoff[np.ix_(labels, labels)]
         return np.full((len(labels), len(labels)), self.cutoff)
+
+    @property
+    def is_hard(self) -> bool:
+        """Whether `pair` is known to forbid every distance below one cutoff, and to do nothing else."""
+        return self.pair is _hard_core and np.ptp(self.cutoffs) == 0
 
     def _require_room(self, box: np.ndarray) -> None:
         # The margin forgives the rounding of a cube root.
@@ -229,9 +237,11 @@ class Particles(Model):
 
     def _tail_integral(self, first: Any, second: Any, args: tuple[Any, ...]) -> float:
         """The integral of pair(r) r^(dim - 1) from the cutoff on."""
+        cutoff, dim, extra = self.cutoffs[first, second], self.dim, self.extra_args(args)
+        if self.pair is _lennard_jones:
+            return 4 * (cutoff ** (dim - 12) / (12 - dim) - cutoff ** (dim - 6) / (6 - dim))
         from scipy.integrate import quad
 
-        cutoff, extra = self.cutoffs[first, second], self.extra_args(args)
         types = () if self.types is None else self.labels[[first, second]].tolist()
 
         def integrand(s: float) -> float:
@@ -275,6 +285,30 @@ class Particles(Model):
         return float(energies.sum() + self.tail_terms(args)[0] / box.prod())
 
 
+def require_pair_energy(model: Particles, state: np.ndarray, args: tuple[Any, ...]) -> None:
+    """Refuse a subclass whose `energy` or `potential` disagrees with `pair`, which is all that runs use."""
+    model._require_room(model.box)
+    distances = np.linspace(0.05, 1.55, 16) * model.cutoffs.max()
+
+    def probes() -> Iterator[np.ndarray]:
+        """An allowed state, and then the same with its first particle at each distance from its last."""
+        yield state
+        for r in distances:
+            yield wrapped(np.vstack([state[-1] + r * np.eye(model.dim)[0], state[1:]]), model.box)
+
+    given = {"args": args} if model.extra_args(args) else {}
+    for name, inputs in (("potential", distances), ("energy", probes())):
+        own, inherited = getattr(type(model), name), getattr(Particles, name)
+        for each in inputs if own is not inherited else ():
+            found, wanted = own(model, each, **given), inherited(model, each, **given)
+            if not np.allclose(found, wanted, rtol=1e-8, atol=0, equal_nan=True):
+                raise ValueError(
+                    f"{type(model).__name__}.{name} gives {found} where its pair function gives {wanted}. "
+                    "Particles are sampled with `pair` alone, so override that instead; for any other "
+                    "energy, give `sample` a function of the positions"
+                )
+
+
 def _lennard_jones(r: Any, a: int = 0, b: int = 0) -> Any:
     attraction = r**-6
     return 4 * attraction * (attraction - 1)
@@ -306,10 +340,6 @@ class LennardJones(Particles):
     ) -> None:
         super().__init__(n, _lennard_jones, cutoff, density=density, shift=shift, tail=tail, **options)
 
-    def _tail_integral(self, first: Any, second: Any, args: tuple[Any, ...]) -> float:
-        cutoff, dim = self.cutoffs[first, second], self.dim
-        return 4 * (cutoff ** (dim - 12) / (12 - dim) - cutoff ** (dim - 6) / (6 - dim))
-
 
 class HardSpheres(Particles):
     """Hard spheres of diameter 1, or disks with ``dim=2``. The arguments are those of `Particles`.
@@ -334,7 +364,7 @@ class HardSpheres(Particles):
         super().__init__(
             n, _hard_core, 1.0, density=density, dim=dim, box=box, types=types, pressure=pressure
         )
-        if self.density >= CLOSE_PACKING[self.dim]:
+        if self.is_hard and self.density >= CLOSE_PACKING[self.dim]:
             raise ValueError(
                 f"density={self.density:g} is impossible: close packing is {CLOSE_PACKING[self.dim]:.4f}"
             )

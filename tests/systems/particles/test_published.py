@@ -11,7 +11,7 @@ from fastmh.plan.choose import simulation_for
 from fastmh.run.setup import make_problem
 from tests.harness import assert_agrees
 
-CONFIGURATIONS = Path(__file__).parents[2] / "shared" / "reference" / "nist_lj"
+CONFIGURATIONS = Path(__file__).parents[4] / "shared" / "reference" / "nist_lj"
 
 
 @pytest.mark.parametrize(
@@ -37,13 +37,13 @@ def test_nist_configurations(number, cutoff, pairs, virial, tail):
     pressure += 16 / 3 * np.pi * density**2 * (2 / 3 * cutoff**-9 - cutoff**-3)
     users = Particles(n, lambda r: 4 * (r**-12 - r**-6), cutoff, box=box, tail=True)
     for model in (LennardJones(n, box=box, cutoff=cutoff), users):
-        layout = simulation_for(
+        system = simulation_for(
             make_problem(model, positions, chains=1, temperatures=np.array([2.0]), seed=1)
-        )
-        layout.run(layout.measure)
+        ).system
+        system.run(system.measure)
         assert model.energy(positions) == pytest.approx(pairs + tail, rel=1e-10)
-        assert layout.energy.item() == pytest.approx(pairs + tail, rel=1e-10)
-        assert layout.outputs["pressure"].item() == pytest.approx(pressure, rel=1e-9)
+        assert system.energy.item() == pytest.approx(pairs + tail, rel=1e-10)
+        assert system.outputs["pressure"].item() == pytest.approx(pressure, rel=1e-9)
 
 
 @pytest.mark.parametrize(

@@ -5,23 +5,35 @@ from typing import Any
 
 import numpy as np
 
+from fastmh.backend.args import Args, Array
+
 # The grid runs geometrically from this fraction of the cutoff. It is coarser when there are many kinds.
 INNERMOST, MOST_POINTS, FEWEST_POINTS, ALL_POINTS = 1e-3, 2048, 12, 2**21
 BISECTIONS = 44
 # Jumps are told apart down to this fraction of their radius. The search ends once a pair has too many.
 APART, MOST_JUMPS = 1e-6, 64
-# The columns of a jump: where it is, the side on which the energy is lower (+1 outside), its height, and how
-# far on that side the pairs' density is smooth.
-RADIUS, SIDE, HEIGHT, WIDTH = range(4)
+# The most that the width of a jump may be, as a fraction of its radius. More gives less noise and more bias.
 WIDEST = 0.15
-# A width shrinks until a cubic fits the Boltzmann factor at these points of it, to this fraction.
+# A width shrinks until a cubic fits the Boltzmann factor at the points ACROSS it, to within MISFIT.
 ACROSS, MISFIT, MOST_SHRINKINGS = np.linspace(1e-3, 1 - 1e-3, 16), 5e-4, 30
 # In units of T: a barrier that no run will cross.
 INSURMOUNTABLE = 30
 
 
+class Jumps(Args):
+    """Where the potential is discontinuous. Each array is (tag, jump), padded with jumps of no height."""
+
+    radius: Array
+    side: Array  # on which the energy is lower: +1 is outside
+    height: Array
+    width: Array  # how far on that side the density of pairs is smooth enough to extrapolate
+
+
 def _suspects(values: np.ndarray) -> np.ndarray:
-    """The intervals of each row that may hold a jump. Only a hard core counts in the last, at the cutoff."""
+    """The intervals of each row whose rise stands out from their neighbours', and so may hold a jump.
+
+    The last interval ends at the cutoff, where only a hard core counts.
+    """
     finite = np.isfinite(values)
     rises = np.where(finite[:, 1:-1] & finite[:, :-2], np.diff(values[:, :-1]), 0.0)
     around = np.pad(rises, ((0, 0), (1, 1)), "reflect")
@@ -36,7 +48,7 @@ def _suspects(values: np.ndarray) -> np.ndarray:
 class Survey:
     """`r` and `values` have a row for each pair of kinds (`first` <= `second`); other tables go by tag.
 
-    `jumps` is (tag, jump, 4), padded with jumps of no height. `cores` is (kind, kind): the hard diameters.
+    `cores` is (kind, kind): the hard diameters. No pair beyond `jump_reach` is within the width of a jump.
     """
 
     def __init__(self, potential: Callable[..., np.ndarray], cutoffs: np.ndarray, temperature: float) -> None:
@@ -51,7 +63,7 @@ class Survey:
             self._tabulate(temperature, *self._find_jumps())
 
     def _at(self, r: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """A run that meets NaN or -inf raises. Until then, such distances count as forbidden."""
+        """The potential. NaN and -inf count as forbidden: they are errors only if a chain meets them."""
         values = self._potential(r, self._tags[rows])
         return np.where(np.isfinite(values), values, np.inf)
 
@@ -111,13 +123,14 @@ class Survey:
         widths = np.minimum(WIDEST * radii, np.where(sides > 0, np.minimum(ahead, to_cutoff), behind))
         widths = np.abs(self._smooth_extents(rows, radii, sides * widths, temperature))
         numbers = np.arange(len(rows)) - np.searchsorted(rows, rows)
-        jumps = np.zeros((self.kinds, self.kinds, numbers.max(initial=-1) + 1, 4))
-        jumps[..., WIDTH], self.cores = 1.0, np.zeros((self.kinds, self.kinds))
+        table = np.zeros((4, self.kinds, self.kinds, numbers.max(initial=-1) + 1))
+        table[-1], self.cores = 1.0, np.zeros((self.kinds, self.kinds))
         core = (numbers == 0) & np.isinf(inner)
         for a, b in ((self.first[rows], self.second[rows]), (self.second[rows], self.first[rows])):
-            jumps[a, b, numbers] = np.stack([radii, sides, np.abs(outer - inner), widths], axis=-1)
+            table[:, a, b, numbers] = radii, sides, np.abs(outer - inner), widths
             self.cores[a[core], b[core]] = radii[core]
-        self.jumps = jumps.reshape(self.kinds**2, *jumps.shape[2:])
+        radius, side, height, width = table.reshape(4, self.kinds**2, table.shape[-1])
+        self.jumps = Jumps(radius=radius, side=side, height=height, width=width)
         self.jump_reach = float((radii + widths).max(initial=0))
 
     def sample(self, potential: Callable[..., np.ndarray]) -> np.ndarray:
@@ -142,8 +155,3 @@ class Survey:
         diameters = np.zeros((self.kinds, self.kinds))
         diameters[self.first, self.second] = diameters[self.second, self.first] = found
         return np.maximum(diameters, self.cores)
-
-    def energy_scale(self, spacing: float) -> float:
-        """The deepest well or the repulsion at a little under this spacing, or 1 if there is neither."""
-        pressed = np.abs(self.values[self.r >= 0.9 * spacing])
-        return float(max(-self.values.min(), pressed[np.isfinite(pressed)].max(initial=0))) or 1.0

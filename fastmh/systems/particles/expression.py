@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from fastmh.backend.table import Entry
 from fastmh.compiler.formula import Formula, expression_entry
 from fastmh.compiler.graph import Graph, Symbol
-from fastmh.backend.table import Entry
 from fastmh.compiler.templates import Template, template_of
 
 # Powers of r and of the constants are taken apart only while each stays this many decades from overflow.

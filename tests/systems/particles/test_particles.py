@@ -11,10 +11,10 @@ from scipy import special
 
 import fastmh
 from fastmh import moves
-from fastmh.kernels.particles import neighbours
-from fastmh.kernels.particles.survey import RADIUS, Survey
 from fastmh.models import HardSpheres, LennardJones, Particles
 from fastmh.observables import RadialDistribution
+from fastmh.plan import particles as plan
+from fastmh.systems.particles.survey import Survey
 from tests.cases.particles import morse, pair_values, square_well
 from tests.harness import assert_agrees, assert_same_bits
 
@@ -86,7 +86,7 @@ def test_the_running_energy_equals_a_recount(n, sides, density, reach, cells, or
         model = LennardJones(n, cutoff=cutoff, tail=False, **shape)
     with pytest.MonkeyPatch.context() as patch:
         if cells:
-            patch.setattr(neighbours, "choose_grid", lambda *_: np.array([*cells[: len(box)], 1.0][:3]))
+            patch.setattr(plan, "choose_grid", lambda *_: (*cells[: len(box)], 1)[:3])
         result = short(model, chains=1, thin=30, move=moves.SingleSite(order))
     assert_last_draw_is_true(model, result)
 
@@ -209,7 +209,7 @@ def test_a_narrow_well_next_to_the_core_does_not_bias_the_contacts():
 )
 def test_every_jump_is_found(pair, radii):
     survey = Survey(lambda r, tags: pair(r), np.array([[1.5]]), 1.0)
-    np.testing.assert_allclose(survey.jumps[0, :, RADIUS], radii, rtol=1e-12)
+    np.testing.assert_allclose(survey.jumps.radius[0], radii, rtol=1e-12)
 
 
 def test_an_ideal_gas_at_constant_pressure():

@@ -1,0 +1,1 @@
+"""Particles in a periodic box: finding neighbours, summing the pair potential, and measuring."""
