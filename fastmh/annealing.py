@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fastmh.arguments.problem import make_problem
 from fastmh.compiler.fingerprint import fingerprint
 from fastmh.core.fields import Role
 from fastmh.core.slots import require_slots
@@ -22,7 +23,6 @@ from fastmh.run.identity import describe_call
 from fastmh.run.pooling import pool
 from fastmh.run.progress import Progress
 from fastmh.run.ranks import Ranks, ranks_of
-from fastmh.run.setup import make_problem
 from fastmh.run.simulation import Simulation
 from fastmh.targets import require_no_underflow
 from fastmh.temperatures import temperature_array

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fastmh.arguments.args import read_args
 from fastmh.compiler.user import args_for
 from fastmh.core.accept import probability, rule_named
 from fastmh.inputs import finite_array, positive_number
@@ -14,7 +15,6 @@ from fastmh.labels import by_label
 from fastmh.memory import refusing_memory_errors, require_memory
 from fastmh.models.finite import Finite, state_labels, stochastic_matrix
 from fastmh.models.spins import Spins
-from fastmh.run.arguments import read_args
 from fastmh.temperatures import temperature_array
 
 MOST_DENSE = 4096

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastmh import temperatures
+from fastmh.arguments.problem import make_problem
 from fastmh.backend.machine import compile_seconds
 from fastmh.core.events import Event
 from fastmh.core.slots import require_slots
@@ -26,7 +27,6 @@ from fastmh.run.identity import describe_call, stored_call
 from fastmh.run.length import MOST_STEPS, Length
 from fastmh.run.ranks import Ranks, ranks_of
 from fastmh.run.rounds import Rounds, Stretch
-from fastmh.run.setup import make_problem
 from fastmh.run.simulation import Simulation
 from fastmh.run.tape import draw_bytes, list_series
 from fastmh.run.tracks import Track, tracks

@@ -9,9 +9,9 @@ from scipy import stats
 
 import fastmh
 from fastmh import exact, lattices, models
+from fastmh.arguments.problem import make_problem
 from fastmh.moves import Local, Proposal, RandomWalk
 from fastmh.plan.choose import simulation_for
-from fastmh.run.setup import make_problem
 from tests.cases import custom
 from tests.cases.custom import FLIPS, FLIPS_WITH_TOTAL, RING, UP, flip, ring
 from tests.harness import assert_agrees, assert_same_bits

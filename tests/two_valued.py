@@ -3,8 +3,8 @@
 import numpy as np
 
 import fastmh
+from fastmh.arguments.problem import make_problem
 from fastmh.plan.choose import simulation_for
-from fastmh.run.setup import make_problem
 from tests.harness import SIGMAS
 
 SWEEP = fastmh.moves.SingleSite()

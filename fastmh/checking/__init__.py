@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from fastmh import moves
+from fastmh.arguments.problem import make_problem
 from fastmh.inputs import positive_number, seed_from
 from fastmh.memory import refusing_memory_errors
 from fastmh.plan.choose import simulation_for
-from fastmh.run.setup import make_problem
 
 
 @dataclass

@@ -10,7 +10,7 @@ from fastmh.backend.threads import Team
 from fastmh.core.accept import Rule
 
 
-@dataclass
+@dataclass(frozen=True)
 class Problem:
     target: Any
     temperatures: np.ndarray

@@ -21,9 +21,9 @@ from mpi4py import MPI
 from mpi4py.util import pkl5
 
 from fastmh import memory
+from fastmh.backend.signals import STOPPING, postponed
 from fastmh.errors import Interrupted
 from fastmh.run.ranks import Ranks
-from fastmh.run.signals import STOPPING, undisturbed
 
 Purpose = enum.IntEnum("Purpose", "REDUCE GATHER BROADCAST SPLIT DELIVER LEAVE")
 # The entries of a roll call: who failed, the highest and lowest purpose, the signals, and values to reduce.
@@ -88,7 +88,7 @@ class MpiRanks(Ranks):
         self, purpose: Purpose | None, then: Callable[[], Any] | None = None, values: Sequence[float] = ()
     ) -> Any:
         """Call the roll and, if all is well, return what `then` does, or else the roll call's entries."""
-        with undisturbed(), self._communicating():
+        with postponed(STOPPING), self._communicating():
             if self._failure is None:
                 entries = self._roll_call(purpose, values)
             if self._failure is None:
@@ -146,7 +146,7 @@ class MpiRanks(Ranks):
 
     def _leave(self, error: BaseException | None) -> None:
         """Answer the last roll call, unless the others already know that the call is over."""
-        with undisturbed(), contextlib.closing(self), self._communicating():
+        with postponed(STOPPING), contextlib.closing(self), self._communicating():
             if self._failure is None and not self._left:
                 self._roll_call(Purpose.LEAVE, error=error)
         if error is None and self._failure is not None:
@@ -157,7 +157,7 @@ class MpiRanks(Ranks):
 def joined(comm: Any) -> Iterator[Ranks]:
     ranks = None
     try:
-        with undisturbed():
+        with postponed(STOPPING):
             ranks = MpiRanks(comm)
         ranks._share_node()
         yield ranks

@@ -7,7 +7,7 @@ from typing import Any
 
 import numba
 
-from fastmh.run.signals import Signals
+from fastmh.backend.signals import Signals
 
 
 class Ranks:

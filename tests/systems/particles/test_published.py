@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import fastmh
+from fastmh.arguments.problem import make_problem
 from fastmh.models import HardSpheres, LennardJones, Particles
 from fastmh.plan.choose import simulation_for
-from fastmh.run.setup import make_problem
 from tests.harness import assert_agrees
 
 CONFIGURATIONS = Path(__file__).parents[4] / "shared" / "reference" / "nist_lj"

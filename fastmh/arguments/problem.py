@@ -1,4 +1,4 @@
-"""What `sample` and `anneal` both do first: check the arguments that they share."""
+"""Checking the arguments that say what is to be sampled, and putting them in one form."""
 
 import dataclasses
 import operator
@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from fastmh.arguments.args import Taker, read_args
+from fastmh.arguments.bounds import as_low_and_high
 from fastmh.backend.threads import Team
 from fastmh.core.accept import rule_named
 from fastmh.core.problem import Problem
@@ -15,8 +17,6 @@ from fastmh.labels import axis_labels, by_label, dims_first, same_labels, taken
 from fastmh.memory import require_memory
 from fastmh.models import Model, Spins
 from fastmh.moves import Local, Move
-from fastmh.run.arguments import Taker, read_args
-from fastmh.run.bounds import as_low_and_high
 
 
 def _starts(start: Any, starts: Any, chains: int | None) -> tuple[list[Any] | None, int | None]:
@@ -48,25 +48,25 @@ def _moves(move: Any) -> list[Any] | None:
     return moves
 
 
-def _align(problem: Problem) -> None:
-    """Put all that has labels in the order of the model's sites, or else of the first start's labels."""
+def _aligned(problem: Problem) -> Problem:
+    """With all that has labels in the order of the model's sites, or else of the first start's labels."""
     target, starts, name = problem.target, problem.starts, problem.start_name
-    if starts is None:
-        return
-    if isinstance(target, Spins):
-        problem.starts = [target.in_order(start, name) for start in starts]
-    if isinstance(target, Model):
-        return
+    if starts is not None and isinstance(target, Spins):
+        return dataclasses.replace(problem, starts=[target.in_order(start, name) for start in starts])
+    if starts is None or isinstance(target, Model):
+        return problem
     names, dims = axis_labels(starts[0]), getattr(starts[0], "dims", ())
+    args, bounds = problem.args, problem.bounds
     if names:
-        problem.starts = starts = [by_label(name, dims_first(start, *dims), *names) for start in starts]
+        starts = [by_label(name, dims_first(start, *dims), *names) for start in starts]
     if len(names) == 1:
-        problem.args = tuple(_arg_in_order(arg, names[0]) for arg in problem.args)
-    problem.moves = problem.moves and [_move_in_order(move, names) for move in problem.moves]
-    if problem.bounds is not None:
-        if any(isinstance(move, Local) for move in problem.moves or ()):
-            starts = [start[0] if _has_bookkeeping(start) else start for start in starts]
-        problem.bounds = as_low_and_high(problem.bounds, numeric_array(name, starts), names)
+        args = tuple(_arg_in_order(arg, names[0]) for arg in args)
+    moves = problem.moves and [_move_in_order(move, names) for move in problem.moves]
+    if bounds is not None:
+        local = any(isinstance(move, Local) for move in moves or ())
+        bounded = [start[0] if local and _has_bookkeeping(start) else start for start in starts]
+        bounds = as_low_and_high(bounds, numeric_array(name, bounded), names)
+    return dataclasses.replace(problem, starts=starts, args=args, moves=moves, bounds=bounds)
 
 
 def _has_bookkeeping(start: Any) -> bool:
@@ -121,5 +121,4 @@ def make_problem(
         team=Team(whole_number("threads", threads)),
         **fields,
     )
-    _align(problem)
-    return problem
+    return _aligned(problem)
