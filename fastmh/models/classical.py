@@ -8,7 +8,8 @@ from fastmh.inputs import whole_number
 from fastmh.lattices import Lattice
 from fastmh.memory import require_memory
 from fastmh.models.per_site import per_bond, per_site
-from fastmh.models.spins import BuiltIn, Coupled, checked_lattice
+from fastmh.models.spaces.base import Order
+from fastmh.models.spins import BuiltIn, Coupled, Declaration, checked_lattice
 
 
 def _potts_bond(a: Any, b: Any, J: Any) -> Any:
@@ -37,6 +38,11 @@ class Potts(Coupled):
         self.q = whole_number("q", q, least=2)
         require_memory(32 * self.q, f"the values of q={self.q}", "use a smaller q")
         super().__init__(lattice, np.arange(self.q), _potts_bond, None, J, 0.0)
+        self._declare_coupled(permutations=True)
+
+    @property
+    def order_parameter(self) -> Order:
+        return Order.MAJORITY if np.array_equal(self.values, np.arange(self.q)) else self.space.order
 
 
 def _xy_bond(a: Any, b: Any, J: Any) -> Any:
@@ -67,6 +73,7 @@ class XY(Coupled):
 
     def __init__(self, lattice: Lattice, J: Any = 1.0, h: Any = 0.0) -> None:
         super().__init__(lattice, "angle", _xy_bond, _xy_site, J, h)
+        self._declare_coupled(bilinear=True)
 
 
 def _heisenberg_bond(a: Any, b: Any, J: Any) -> Any:
@@ -97,6 +104,7 @@ class Heisenberg(Coupled):
 
     def __init__(self, lattice: Lattice, J: Any = 1.0, h: Any = 0.0) -> None:
         super().__init__(lattice, "sphere", _heisenberg_bond, _heisenberg_site, J, h)
+        self._declare_coupled(bilinear=True)
 
 
 def _phi4_bond(a: Any, b: Any, J: Any) -> Any:
@@ -142,4 +150,5 @@ class Phi4(BuiltIn):
         super().__init__(lattice, "real", _phi4_bond, _phi4_site)
         # The same row serves every site when nothing varies.
         rows = np.stack(np.broadcast_arrays(self.mass2, self.coupling, self.h), axis=-1)
-        vars(self).update(bond_data=self.J, site_data=np.broadcast_to(rows, (self.size, 3)))
+        self._use_data(bond_data=self.J, site_data=np.broadcast_to(rows, (self.size, 3)))
+        self._declare(Declaration(self.J, self.h))

@@ -28,8 +28,6 @@ class Binary(Coupled):
     """E = offset - sum of J s_i s_j over bonds - sum of h s_i over sites, where a spin has two values."""
 
     offset: float
-    # The quickest kernels read `J`, `h` and `offset`, and the others the terms.
-    _settled = (*Coupled._settled, "offset", "bond", "site", "bond_data", "site_data")
 
     def __init__(self, lattice: Lattice, values: list[int], J: Any, h: Any) -> None:
         super().__init__(lattice, values, _bond, _site, J, h)
@@ -39,10 +37,17 @@ class Binary(Coupled):
     def _finish(self, labels: Sequence[Any], offset: float) -> None:
         """The last step in making a model from couplings, before anyone else has seen it."""
         vars(self)["labels"] = labels
-        if offset:
-            site_data = np.zeros((self.size, 2))
-            site_data[:, 0], site_data[0, 1] = self.h, offset
-            vars(self).update(offset=offset, site=_offset_site, site_data=read_only(site_data))
+        if not offset:
+            return
+        if self.site not in (None, _site) or np.ndim(self.site_data) > 1:
+            raise ValueError(
+                f"{type(self).__name__} has a site term of its own, which cannot carry the constant {offset:g}; "
+                "leave out the offset, or the diagonal of J"
+            )
+        declared, site_data = self.declared, np.zeros((self.size, 2))
+        site_data[:, 0], site_data[0, 1] = 0.0 if self.site is None else self.site_data, offset
+        vars(self).update(offset=offset, site=_offset_site, site_data=read_only(site_data))
+        self._declare(declared)
 
     def in_order(self, state: Any, name: str = "state") -> Any:
         if isinstance(self.labels, range):
@@ -70,6 +75,7 @@ class Ising(Binary):
 
     def __init__(self, lattice: Lattice, J: Any = 1.0, h: Any = 0.0) -> None:
         super().__init__(lattice, [-1, 1], J, h)
+        self._declare_coupled(bilinear=True, two_valued=True)
 
     @classmethod
     def from_couplings(cls, J: Any, h: Any = 0.0) -> "Ising":

@@ -34,4 +34,6 @@ class QUBO(Binary):
             raise ValueError(f"offset has shape {constant.shape}; give a single number")
         lattice, weights = terms.summed()
         super().__init__(lattice, [0, 1], np.negative(weights, out=weights), -terms.diagonal)
+        # A product of two spins of 0 or 1 changes when both are reversed.
+        self._declare_coupled(reflections=False, two_valued=True)
         self._finish(terms.labels, float(constant))

@@ -1,17 +1,39 @@
 """The general spin model, of which the built-in ones are instances."""
 
+import functools
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
-from fastmh.compiler.user import args_for
-from fastmh.inputs import finite_array, numeric_array, pieces
+from fastmh.compiler.user import args_for, required_parameters
+from fastmh.inputs import numeric_array, pieces
 from fastmh.lattices import Lattice
+from fastmh.lattices.frozen import read_only
 from fastmh.models.base import Model
 from fastmh.models.per_site import entries, in_bond_order, in_site_order, per_bond, per_site
+from fastmh.models.spaces import checked_values, space_of
+from fastmh.models.spaces.base import Order, Space
 
-CONTINUOUS = ("real", "angle", "sphere")
+# With the lattice, these define the energy. A subclass may set them in its `__init__`, or in its body.
+TERMS = ("values", "bond", "site", "bond_data", "site_data")
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """What a built-in model knows for certain of its terms. For any other, `infer.Probe` finds what it can.
+
+    Declared terms take whole arrays, with a vector's components along the first axis, and are linear in their
+    data. The bond is the same both ways round, and only `h` can break the symmetry of the site term.
+    """
+
+    J: Any
+    h: Any
+    reflections: bool = True  # every mirror of the space keeps the bond, and a positive J favours equal spins
+    bilinear: bool = False  # the energy is -J times the product of two spins, and -h times a spin
+    permutations: bool = False  # the bond is -J for equal spins, and 0 for others
+    two_valued: bool = False  # the model is `ising.Binary`, and its J, h and offset give the energy
 
 
 class Spins(Model):
@@ -40,6 +62,23 @@ class Spins(Model):
     """
 
     _arrays: ClassVar[tuple[str, ...]] = ("values", "bond_data", "site_data")
+    # Other attributes were derived from these, so not even a subclass may change them afterwards.
+    _settled: ClassVar[tuple[str, ...]] = ("lattice", "size")
+    _declaration: tuple[Declaration | None, dict[str, Any]] = (None, {})  # and the terms that it is true of
+
+    values: Any
+    bond: Callable[..., Any]
+    site: Callable[..., Any] | None
+    bond_data: Any
+    site_data: Any
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for name in TERMS:
+            # A term that is a property is read once, and checked like any other.
+            if isinstance(found := getattr(cls, name, None), property):
+                setattr(cls, name, once := functools.cached_property(_checking(name, found)))
+                once.__set_name__(cls, name)
 
     def __init__(
         self,
@@ -52,22 +91,72 @@ class Spins(Model):
     ) -> None:
         self.lattice = checked_lattice(lattice)
         self.size = lattice.size
-        self.values = _checked_values(values)
-        if not callable(bond):
-            raise ValueError(f"bond={bond!r:.80} must be a function of two spins")
-        if site is None and site_data is not None:
+        for name, value in zip(TERMS, (values, bond, site, bond_data, site_data), strict=True):
+            if not hasattr(type(self), name):
+                setattr(self, name, value)
+            elif not isinstance(getattr(type(self), name), functools.cached_property):
+                # The class's own term comes first, unless what was passed is that term with some arguments.
+                own = getattr(self, name)
+                setattr(self, name, value if callable(own) and getattr(value, "func", None) == own else own)
+        if site_data is not None:
+            self._require_site()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self._require_free(name, value)
+        held = vars(self)
+        if name in self._settled and name in held and ("bond" in held or "site_data" in held):
+            if not np.array_equal(np.ravel(value), np.ravel(held[name])):
+                raise AttributeError(
+                    f"{type(self).__name__}.{name} cannot be changed after super().__init__, which has used "
+                    "it; pass the value to that call, or keep yours under another name"
+                )
+        elif name in TERMS and "size" in held and "lattice" in held:
+            value = self._checked(name, value)
+        super().__setattr__(name, value)
+
+    def _checked(self, name: str, value: Any) -> Any:
+        """One of `TERMS`, in the form that is kept."""
+        lattice = self.lattice
+        if name == "values":
+            value = read_only(checked_values(value))
+            self._space = space_of(value)
+        elif name == "bond_data":
+            return entries(
+                name, in_bond_order(name, value, lattice, either_way=False), "bond", (lattice.n_bonds,)
+            )
+        elif name == "site_data":
+            return entries(name, in_site_order(name, value, lattice), "site", lattice.shape)
+        elif not callable(value) and (name == "bond" or value is not None):
+            spins = "two spins" if name == "bond" else "one spin"
+            raise ValueError(f"{name}={value!r:.80} must be a function of {spins}")
+        return value
+
+    def _require_site(self) -> None:
+        if self.site is None and self.site_data is not None:
             raise ValueError("site_data is given without site, the function that would use it")
-        if site is not None and not callable(site):
-            raise ValueError(f"site={site!r:.80} must be a function of one spin")
-        self.bond = bond
-        self.site = site
-        bond_data = in_bond_order("bond_data", bond_data, lattice, either_way=False)
-        site_data = in_site_order("site_data", site_data, lattice)
-        self.bond_data = entries("bond_data", bond_data, "bond", (lattice.n_bonds,))
-        self.site_data = entries("site_data", site_data, "site", lattice.shape)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.lattice!r})"
+
+    @property
+    def space(self) -> Space:
+        return self._space if "values" in vars(self) else space_of(self.values)
+
+    @property
+    def declared(self) -> Declaration | None:
+        # A declaration holds only for the very terms and data that it was made for.
+        declaration, terms = self._declaration
+        pairs = ((getattr(self, name), then) for name, then in terms.items())
+        return declaration if all(now is then or np.array_equal(now, then) for now, then in pairs) else None
+
+    def _declare(self, declaration: Declaration | None) -> None:
+        """Call this straight after passing the terms that it describes to `__init__`."""
+        if not any(hasattr(type(self), name) for name in TERMS):
+            self._declaration = declaration, {name: getattr(self, name) for name in TERMS}
+
+    @property
+    def order_parameter(self) -> Order:
+        return self.space.order
 
     @property
     def discrete(self) -> bool:
@@ -76,27 +165,27 @@ class Spins(Model):
     @property
     def kind(self) -> str:
         """One of "listed", "real", "angle" and "sphere"."""
-        return "listed" if self.discrete else self.values
+        return self.space.name
 
     @property
     def state_shape(self) -> tuple[int, ...]:
-        return (*self.lattice.shape, 3) if self.kind == "sphere" else self.lattice.shape
+        return (*self.lattice.shape, *self.space.shape)
 
     @property
     def dtype(self) -> np.dtype:
         """The type of a state: whole numbers are held as integers."""
-        if not self.discrete or np.any(self.values % 1) or np.abs(self.values).max() > 2**53:
-            return np.dtype(float)
-        return np.dtype(np.int8 if np.abs(self.values).max() < 128 else np.int64)
+        return self.space.dtype
 
     def energy(self, state: Any, *args: Any) -> float:
         """The total energy of one state, in plain NumPy. `args` are those that `sample` would be given."""
+        self._require_site()
         spins, bonds, total = self.flat(state), self.lattice.narrow_bonds, 0.0
+        summed = _sum_of_arrays if self.declared else _sum_of_calls
         for piece in pieces(len(bonds)):
             data = self.bond_data[piece] if np.ndim(self.bond_data) else self.bond_data
-            total += self._total(self.bond, [spins[end] for end in bonds[piece].T], data, args)
+            total += summed(self.bond, [spins[end] for end in bonds[piece].T], data, args)
         if self.site is not None:
-            total += self._total(self.site, [spins], self.site_data, args)
+            total += summed(self.site, [spins], self.site_data, args)
         return total
 
     def in_order(self, state: Any, name: str = "state") -> Any:
@@ -106,47 +195,42 @@ class Spins(Model):
     def flat(self, state: Any, name: str = "state") -> np.ndarray:
         """A state with one row per site, in a type whose sums cannot overflow."""
         array = numeric_array(name, self.in_order(state, name))
-        rows = (self.size, *self.state_shape[len(self.lattice.shape) :])
+        rows = (self.size, *self.space.shape)
         if array.shape not in (self.state_shape, rows):
             raise ValueError(f"{name} has shape {array.shape}, but {self!r} needs {self.state_shape}")
         whole = self.dtype.kind == "i" and (array.dtype.kind != "f" or not np.any(array % 1))
         return array.reshape(rows).astype(np.int64 if whole else float, copy=False)
 
-    def _total(
-        self, term: Callable[..., Any], spins: list[np.ndarray], data: Any, args: tuple[Any, ...]
-    ) -> float:
-        args = args_for(term, len(spins) + (data is not None), args)
-        if data is None:
-            return float(sum(term(*row, *args) for row in zip(*spins, strict=True)))
-        each = data if np.ndim(data) else [data] * len(spins[0])
-        return float(sum(term(*row, *args, entry) for *row, entry in zip(*spins, each, strict=True)))
+
+def _checking(name: str, term: property) -> Callable[[Spins], Any]:
+    return lambda model: model._checked(name, term.__get__(model))
+
+
+def _sum_of_arrays(term: Callable[..., Any], spins: list[np.ndarray], data: Any, args: Any) -> float:
+    return float(np.sum(term(*(column.T for column in spins), np.transpose(data))))
+
+
+def _sum_of_calls(term: Callable[..., Any], spins: list[np.ndarray], data: Any, args: Any) -> float:
+    args = args_for(term, len(spins) + (data is not None), args)
+    if data is None:
+        return float(sum(term(*row, *args) for row in zip(*spins, strict=True)))
+    each = data if np.ndim(data) else [data] * len(spins[0])
+    return float(sum(term(*row, *args, entry) for *row, entry in zip(*spins, each, strict=True)))
 
 
 class BuiltIn(Spins):
-    """A model whose terms take whole arrays of spins, with a vector's components along the first axis."""
+    """A model that keeps its parameters as attributes. Deriving from it promises nothing about the terms."""
 
     _arrays = (*Spins._arrays, "J", "h", "mass2", "coupling")
-    # Other attributes were derived from these, so not even a subclass may change them afterwards.
-    _settled: ClassVar[tuple[str, ...]] = ("lattice", "values", "J", "h", "q", "mass2", "coupling")
+    _settled = (*Spins._settled, "J", "h", "q", "mass2", "coupling", "offset")
 
-    def _require_free(self, name: str, value: Any) -> None:
-        super()._require_free(name, value)
-        held = vars(self)
-        settled = name in self._settled and name in held and "site_data" in held
-        if settled and not np.array_equal(np.ravel(value), np.ravel(held[name])):
-            raise AttributeError(
-                f"{type(self).__name__}.{name} cannot be changed after super().__init__, which has used it; "
-                "pass the value to that call, or keep yours under another name"
-            )
-
-    def _total(
-        self, term: Callable[..., Any], spins: list[np.ndarray], data: Any, args: tuple[Any, ...]
-    ) -> float:
-        return float(np.sum(term(*(column.T for column in spins), np.transpose(data))))
+    def _use_data(self, **data: Any) -> None:
+        """Take data that is checked already, with no copy, except where the class has its own."""
+        vars(self).update({name: value for name, value in data.items() if not hasattr(type(self), name)})
 
 
 class Coupled(BuiltIn):
-    """A built-in model with couplings `J` and a field `h`."""
+    """A model whose bond gets the coupling `J` as its data, and whose site term gets the field `h`."""
 
     def __init__(
         self,
@@ -160,23 +244,18 @@ class Coupled(BuiltIn):
         checked_lattice(lattice)
         self.J = per_bond("J", J, lattice)
         self.h = per_site("h", h, lattice)
-        super().__init__(lattice, values, bond, site if np.any(self.h) else None)
-        vars(self).update(bond_data=self.J, site_data=None if self.site is None else self.h)
+        super().__init__(lattice, values, bond, site)
+        takes_h = self.site is not None and (np.any(self.h) or required_parameters(self.site) > 1)
+        self._use_data(bond_data=self.J, site_data=self.h if takes_h else None)
+
+    def _declare_coupled(self, **facts: bool) -> None:
+        """The site term of a built-in model is proportional to h, so without a field it is left out."""
+        if not np.any(self.h) and not hasattr(type(self), "site") and not hasattr(type(self), "site_data"):
+            self.site = self.site_data = None
+        self._declare(Declaration(self.J, self.h, **facts))
 
 
 def checked_lattice(lattice: Any) -> Lattice:
     if not isinstance(lattice, Lattice):
         raise ValueError(f"lattice={lattice!r:.80} must come from fastmh.lattices, such as square(16)")
     return lattice
-
-
-def _checked_values(values: Any) -> Any:
-    advice = f"values={values!r:.80} must be a list of two or more different numbers, or one of {CONTINUOUS}"
-    if isinstance(values, str):
-        if values not in CONTINUOUS:
-            raise ValueError(advice)
-        return values
-    array = finite_array("values", sorted(values) if isinstance(values, set | frozenset) else values)
-    if array.ndim != 1 or len(np.unique(array)) < max(2, len(array)):
-        raise ValueError(advice)
-    return array

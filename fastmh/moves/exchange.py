@@ -1,8 +1,62 @@
-from dataclasses import dataclass
+"""Kawasaki's dynamics."""
 
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastmh.backend.args import Array
+from fastmh.backend.routine import Routine
+from fastmh.core.mover import Mover
+from fastmh.core.one_at_a_time import OneAtATime, one_at_a_time
+from fastmh.moves._random_sites import random_sites
 from fastmh.moves.base import Move
+from fastmh.simd import inline, lanewise
+from fastmh.simd.value import Value
+from fastmh.systems.sites.neighbours import Tables, local_energies_of, put, spin_at
+from fastmh.systems.sites.system import Sites
 
 
 @dataclass
 class Exchange(Move):
     """Swaps the values of neighbouring spins, which conserves the magnetisation."""
+
+    conserves = frozenset({"composition"})
+
+    def on_sites(self, system: Sites, mover: Mover) -> Routine:
+        bonds = system.model.lattice.bonds
+        if len(bonds) == 0:
+            raise ValueError(f"move=Exchange() swaps the spins of a bond, and {system.model!r} has none")
+        # With a single pair to choose from, certain acceptance would swap it back and forth in step.
+        one_pair = bool(np.isin(bonds, bonds[0]).all())
+        args = OneAtATime(
+            acceptance=mover.acceptance,
+            random=random_sites(system, mover, bonds, 0, may_cycle=one_pair),
+            attempts=system.size,
+            move=system.scalar_tables,
+            propose=_propose,
+            settle=_settle,
+        )
+        return one_at_a_time(args)
+
+
+@inline
+def _propose(tables: Tables, lane: int, attempt: int, columns: tuple[Array, Array], at: int) -> Any:
+    first, second = np.int64(columns[0][at]) + lane, np.int64(columns[1][at]) + lane
+    one, two = spin_at(tables.spins, first), spin_at(tables.spins, second)
+    rise = math.inf  # swapping equal spins counts as a rejection
+    if one != two:
+        # The bonds between the two are counted at the second: as they were, and then with both swapped.
+        before, after = local_energies_of(tables, first, one, two, second)
+        before += local_energies_of(tables, second, two, two, None)[0]
+        put(tables.spins, first, True, two, one)
+        rise = after + local_energies_of(tables, second, one, one, None)[0] - before
+    return rise, None, None, (first, second, one, two)
+
+
+@lanewise
+def _settle(tables: Any, lane: Value, accept: Value, change: Any) -> None:
+    first, second, one, two = change
+    put(tables.spins, first, accept, two, one)
+    put(tables.spins, second, accept, one, two)

@@ -53,6 +53,12 @@ def uniform(bits: Any) -> Any:
 
 
 @lanewise
+def pick(bits: Any, count: Any) -> Any:
+    """One of 0, ..., count - 1, for a count below 2**31."""
+    return (uniform(bits) * count).astype(np.int32).astype(np.int64)
+
+
+@lanewise
 def centred_pair(bits: Any) -> Any:
     """Two independent uniforms on (-1/2, 1/2), exactly symmetric, of 32 random bits each.
 

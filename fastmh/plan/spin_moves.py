@@ -1,22 +1,25 @@
 """The moves that a spin model gets when the user names none."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from fastmh import moves
 from fastmh.core.accept import Rule
 from fastmh.core.problem import Problem
-from fastmh.kernels.sites.mirrors import Mirrors
-from fastmh.kernels.sites.probing import Probe
-from fastmh.kernels.sites.starts import RIVALRY
-from fastmh.lattices import Regular
-from fastmh.models import XY, Heisenberg, Ising, Phi4
+from fastmh.lattices import Lattice, Regular
+from fastmh.models import Ising
+from fastmh.models.infer import Probe
+from fastmh.moves.base import Move
+from fastmh.moves.single_site.repeated import Sweeps
 
+# Uniform states whose energies differ by less than this many T all matter.
+RIVALRY = 20.0
 # Cluster moves need tables of about 200 bytes a site.
 MOST_CLUSTERED = 2**23
+# They also need about 100 bytes a bond. A graph is dense when that exceeds its N x N matrix of couplings, and
+# has enough bonds for the memory to matter.
+DENSE_SHARE, DENSE_BONDS = 8 / 100, 2**13
 
 # The Ising model's T_c / J, by the lattice's dimension, sites in a cell and bonds in a cell.
 CRITICAL = {
@@ -35,42 +38,40 @@ WORTH_IN_BITS, WORTH_IN_LANES = 800, 80
 WANTED_TIME = 8
 
 
-@dataclass(eq=False)
-class Sweeps(moves.SingleSite):
-    """Several sweeps as one step. On a small Ising lattice they are cheaper than clusters, even at T_c."""
-
-    count: int = 1
+def is_dense(lattice: Lattice) -> bool:
+    return lattice.n_bonds > max(DENSE_BONDS, DENSE_SHARE * lattice.size**2)
 
 
-def default_moves(problem: Problem, mirrors: Mirrors) -> list[moves.Move]:
-    model = problem.target
-    chosen: list[moves.Move] = [moves.SingleSite()]
+def default_moves(problem: Problem, probe: Probe) -> list[Move]:
+    model, declared = probe.model, probe.declared
+    chosen: list[Move] = [moves.SingleSite()]
     metropolis = problem.rule == Rule.METROPOLIS
-    if metropolis and isinstance(model, XY | Heisenberg | Phi4):
+    if metropolis and declared and not model.discrete:
         chosen.append(moves.Overrelax())
-    if problem.annealing or model.size > MOST_CLUSTERED:
+    if problem.annealing or model.size > MOST_CLUSTERED or is_dense(model.lattice):
         return chosen
-    if isinstance(model, Ising):
-        from fastmh.kernels.ising.bits import fits_in_bits
+    if declared and declared.bilinear and declared.two_valued:
+        from fastmh.plan.two_valued import fits_in_bits
 
-        sweeps = _sweeps_to_forget(model, problem.temperatures)
-        if sweeps < WORTH_IN_LANES or (sweeps < WORTH_IN_BITS and fits_in_bits(model)):
+        # On a small Ising lattice, several sweeps are cheaper than clusters even at T_c.
+        sweeps = _sweeps_to_forget(problem.target, problem.temperatures)
+        if sweeps < WORTH_IN_LANES or (sweeps < WORTH_IN_BITS and fits_in_bits(problem.target)):
             return chosen if sweeps < 2 * WANTED_TIME else [Sweeps(count=int(sweeps / WANTED_TIME))]
-    if not (_is_unfrustrated(mirrors.probe) and mirrors.exist):
+    if not (_is_unfrustrated(probe) and len(probe.mirrors.rows)):
         return chosen
-    return [moves.Wolff() if metropolis and _suits_wolff(model) else moves.SwendsenWang(), *chosen]
+    return [moves.Wolff() if metropolis and _suits_wolff(probe) else moves.SwendsenWang(), *chosen]
 
 
-def _suits_wolff(model: Any) -> bool:
+def _suits_wolff(probe: Probe) -> bool:
     """Whether single clusters pay. Fields, disorder, vortices and first-order transitions need them all."""
-    lattice = model.lattice
-    if not (isinstance(model, Ising | XY | Heisenberg) and isinstance(lattice, Regular)):
+    lattice, declared = probe.model.lattice, probe.declared
+    if not (declared and declared.bilinear and isinstance(lattice, Regular)):
         return False
-    plain = np.ndim(model.J) == 0 and model.J > 0 and not np.any(model.h)
-    return plain and len(lattice.cells) >= (2 if isinstance(model, Ising) else 3)
+    plain = np.ndim(declared.J) == 0 and declared.J > 0 and not np.any(declared.h)
+    return plain and len(lattice.cells) >= (2 if declared.two_valued else 3)
 
 
-def _sweeps_to_forget(model: Any, temperatures: np.ndarray) -> float:
+def _sweeps_to_forget(model: Ising, temperatures: np.ndarray) -> float:
     """Roughly, the Ising model's longest autocorrelation time under sweeps; inf where it is not known."""
     lattice = model.lattice
     if not isinstance(lattice, Regular) or np.ndim(model.J) or np.ndim(model.h) or model.J == 0:
@@ -95,8 +96,8 @@ def _sweeps_to_forget(model: Any, temperatures: np.ndarray) -> float:
 
 def _is_unfrustrated(probe: Probe) -> bool:
     """Whether the model is a ferromagnet, or would be if some of its spins were reversed."""
-    model = probe.model
-    signs = model.J if isinstance(model, Ising | XY | Heisenberg) else probe.preference
+    model, declared = probe.model, probe.declared
+    signs = declared.J if declared and declared.bilinear else probe.preference
     if probe.ferromagnetic or not np.any(signs):
         return probe.ferromagnetic
     bonds, count = model.lattice.narrow_bonds, 4 * model.size

@@ -1,47 +1,26 @@
-"""What can be learnt about a spin model by calling its terms, in Python, on a few spins."""
+"""What is known of a spin model: what it declares, or else what its terms show on a few trial spins.
+
+Trials can miss something. So no move relies on them for being exact, unless they covered every case.
+"""
 
 import functools
 import itertools
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmh.compiler.compile import as_given
 from fastmh.compiler.cloning import call_quietly
+from fastmh.compiler.compile import as_given
 from fastmh.compiler.user import args_for
-from fastmh.models import QUBO
-from fastmh.models.spins import BuiltIn, Coupled, Spins
+from fastmh.models.spaces.base import Order
+from fastmh.models.spins import Spins
 
 # Calls that one question about a term may cost.
 BUDGET = 4096
-MOST_VALUES = 64
-FINE_SPINS = 256
-
-
-def random_spins(model: Spins, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Independent spins: uniform, or standard normal if they are real."""
-    if model.discrete:
-        return model.values.astype(model.dtype)[rng.integers(len(model.values), size=count, dtype=np.int32)]
-    if model.kind == "angle":
-        return rng.uniform(-math.pi, math.pi, count)
-    if model.kind == "real":
-        return rng.standard_normal(count)
-    vectors = rng.standard_normal((count, 3))
-    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
-
-
-def _trial_spins(model: Spins) -> np.ndarray:
-    rng = np.random.default_rng(0)
-    if model.discrete:
-        values = np.sort(model.values).astype(model.dtype)
-        return values[np.linspace(0, len(values) - 1, min(len(values), MOST_VALUES)).round().astype(int)]
-    if model.kind == "real":
-        sizes = np.array([1.0, 0.03, 0.37, 0.71, 1.6, 3.1, 9.7])
-        return np.concatenate([sizes, -sizes, [0.0]])
-    axes = np.arange(-1, 3) * math.pi / 2 if model.kind == "angle" else np.vstack([np.eye(3), -np.eye(3)])
-    return np.concatenate([axes, random_spins(model, 8, rng)])
+# Terms to evaluate in comparing an overridden `energy` with them, unless the fewest states have more.
+ENERGY_BUDGET, FEWEST_STATES = 20_000, 4
 
 
 def _distinct_rows(data: np.ndarray, most: int) -> np.ndarray:
@@ -54,11 +33,21 @@ def _distinct_rows(data: np.ndarray, most: int) -> np.ndarray:
     return data[firsts]
 
 
+class Mirrors(NamedTuple):
+    """The reflections of the spins that keep a bond's energy when both of its ends are reflected."""
+
+    rows: np.ndarray
+    reach_every_value: bool
+    certain: bool  # whether they keep every bond, and not only those that were tried
+
+
 class Probe:
     """A model's terms on trial spins. Where a term raises or gives no number, its value here is NaN."""
 
     def __init__(self, model: Spins, args: tuple[Any, ...]) -> None:
-        self.model, self.args, self.spins = model, args, _trial_spins(model)
+        model._require_site()
+        self.model, self.args, self.declared = model, args, model.declared
+        self.space, self.spins = model.space, model.space.trial_spins()
         self.neighbours = 2 * model.lattice.n_bonds / model.size
         self.bond_rows = self._rows(model.bond_data, len(self.spins) ** 2)
         self.site_rows = self._rows(model.site_data, len(self.spins))
@@ -69,7 +58,7 @@ class Probe:
             return [() if data is None else (data,)]
         if len(data) == 0:
             return [(np.ones(data.shape[1:], data.dtype)[()],)]
-        if isinstance(self.model, BuiltIn):  # whose terms are linear in their data
+        if self.declared:  # the terms are linear in their data
             return [(data.mean(0),)]
         return [(row,) for row in _distinct_rows(data, max(4, BUDGET // calls))]
 
@@ -115,11 +104,7 @@ class Probe:
     @functools.cached_property
     def uniforms(self) -> np.ndarray:
         """The spins to try uniform states with. A user's deepest well may lie between the trial spins."""
-        if isinstance(self.model, BuiltIn) or self.model.discrete or self.data_varies:
-            return self.spins
-        if self.model.kind == "real":
-            return np.append(self.spins, np.outer(np.geomspace(0.02, 1000, FINE_SPINS), [1, -1]))
-        return np.concatenate([self.spins, random_spins(self.model, FINE_SPINS, np.random.default_rng(1))])
+        return self.spins if self.declared or self.data_varies else self.space.search_spins()
 
     @functools.cached_property
     def aligned(self) -> np.ndarray:
@@ -132,21 +117,19 @@ class Probe:
 
     @property
     def is_flat(self) -> bool:
-        """Whether every state has the same energy."""
-        model: Any = self.model
-        if isinstance(model, Coupled):
-            return not ((self.neighbours and np.any(model.J)) or np.any(model.h))
+        """Whether every state of discrete spins has the same energy."""
+        if self.declared:
+            return not ((self.neighbours and np.any(self.declared.J)) or np.any(self.declared.h))
         tables = [*(self.bonds if self.neighbours else []), *self.sites]
         return all(np.all(table == table.flat[0]) for table in tables)
 
     @functools.cached_property
     def preference(self) -> int:
         """1 if every bond favours equal spins, -1 if every bond favours unequal ones, and otherwise 0."""
-        model: Any = self.model
-        if isinstance(model, QUBO):  # whose bonds are fields as well
+        if self.declared and not self.declared.reflections:
             return 0
-        if isinstance(model, BuiltIn):
-            gain, tolerance = np.asarray(vars(model)["J"]), 0.0
+        if self.declared:
+            gain, tolerance = np.asarray(self.declared.J), 0.0
         else:
             equal, tolerance = np.diagonal(self.bonds, axis1=1, axis2=2), 1e-9 * spread(self.bonds)
             with np.errstate(invalid="ignore"):
@@ -160,14 +143,72 @@ class Probe:
     @functools.cached_property
     def sign_is_arbitrary(self) -> bool:
         """Whether negating every spin keeps the energy, and negates the magnetisation."""
-        closed = self.model.kind == "real" or (self.model.discrete and set(self.spins) == set(-self.spins))
-        if isinstance(self.model, BuiltIn):
-            return closed and not np.any(getattr(self.model, "h", 1))
+        closed = self.model.order_parameter == Order.MEAN and set(self.spins) == set(-self.spins)
+        if self.declared:
+            return closed and not np.any(self.declared.h)
         return (
             closed
             and same(self.bonds, self.bond_table(-self.spins))
             and same(self.sites, self.site_table(-self.spins))
         )
+
+    @functools.cached_property
+    def mirrors(self) -> Mirrors:
+        every, families = self.space.mirrors()
+        if self.declared and not self.declared.reflections:
+            return Mirrors(every[:0], reach_every_value=False, certain=True)
+        # For listed spins without data for each bond, the trials cover every case.
+        certain = bool(self.declared) or (self.model.discrete and not np.ndim(self.model.bond_data))
+        if self.declared or self._keeps_bonds(every):
+            return Mirrors(every, self.space.compact, certain)
+        kept = [family for family in families if self._keeps_bonds(family)]
+        # Small families are repeated, so that each family is chosen as often.
+        rows = [np.resize(family, (max(map(len, kept)), 3)) for family in kept]
+        return Mirrors(np.vstack([every[:0], *rows]), reach_every_value=False, certain=certain)
+
+    def _keeps_bonds(self, family: np.ndarray) -> bool:
+        images = (self.space.images(self.spins, mirror) for mirror in family)
+        if not self.model.discrete:
+            return all(same(self.bonds, self.bond_table(each)) for each in itertools.islice(images, 2))
+
+        def keeps(image: np.ndarray) -> bool:
+            order = np.searchsorted(self.spins, image)
+            closed = np.array_equal(np.sort(image), self.spins)
+            return closed and same(self.bonds, self.bonds[:, order][:, :, order])
+
+        return len(self.spins) == len(self.model.values) and all(map(keeps, images))
+
+    @property
+    def overrides_energy(self) -> bool:
+        return getattr(self.model.energy, "__func__", None) is not Spins.energy
+
+    def require_energy_of_terms(self, states: Iterable[np.ndarray] | None = None) -> None:
+        """Refuse a model whose own `energy` is not the sum of its terms, on these states or on trial ones."""
+        if not self.overrides_energy:
+            return
+        model, name = self.model, type(self.model).__name__
+        for spins in self._trial_states() if states is None else states:
+            state = np.reshape(spins, model.state_shape)
+            with np.errstate(all="ignore"):
+                own, summed = model.energy(state.copy(), *self.args), Spins.energy(model, state, *self.args)
+            if not np.isclose(own, summed, rtol=1e-9, atol=1e-9 * spread(self.bonds), equal_nan=True):
+                raise ValueError(
+                    f"{name}.energy gives {own} for a state whose bond and site terms sum to {summed}, and only "
+                    "those terms are sampled; put the difference in bond or site, or pass an energy function "
+                    "as the target, with a move of your own"
+                )
+
+    def _trial_states(self) -> Iterator[np.ndarray]:
+        """Every state if there are few. Otherwise states that run from disordered to uniform."""
+        model, rng = self.model, np.random.default_rng(0)
+        count = max(FEWEST_STATES, ENERGY_BUDGET // (model.size + model.lattice.n_bonds))
+        if model.discrete and model.size * math.log(len(model.values)) <= math.log(count):
+            yield from map(np.array, itertools.product(model.values.astype(model.dtype), repeat=model.size))
+            return
+        for index in range(min(count, 256)):
+            spins, aligned = self.space.random(model.size, rng), (0.0, 1.0, rng.random())[index % 3]
+            spins[rng.random(model.size) < aligned] = self.spins[index // 3 % len(self.spins)]
+            yield spins
 
 
 def spread(table: np.ndarray) -> float:

@@ -6,9 +6,8 @@ import pytest
 import fastmh
 from fastmh import lattices, models, moves
 from fastmh.core.problem import Problem
-from fastmh.kernels.sites.default import default_moves
-from fastmh.kernels.sites.mirrors import Mirrors
-from fastmh.kernels.sites.probing import Probe
+from fastmh.models.infer import Probe
+from fastmh.plan.spin_moves import default_moves
 from tests.harness import assert_agrees, assert_same_bits
 
 GRID, RING = lattices.square(8), lattices.chain(4)
@@ -40,7 +39,7 @@ def one_twist(a, b, label):
     ],
 )
 def test_clusters_are_chosen_where_they_help(model, temperature, clustered):
-    chosen = default_moves(Problem(model, np.array([temperature]), 0), Mirrors(Probe(model, ())))
+    chosen = default_moves(Problem(model, np.array([temperature]), 0), Probe(model, ()))
     assert any(isinstance(move, CLUSTERS) for move in chosen) == clustered
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from fastmh.backend.args import Args, Array
 from fastmh.backend.kernel import kernel
 from fastmh.simd import LANES, inline, lanewise
 
@@ -18,10 +19,15 @@ def append(ties: Any, length: Any, tied: Any, first: Any, second: Any) -> Any:
     return length
 
 
+class JoinArgs(Args):
+    parents: Array
+    ties: Array  # a row for each part, filled by `append`
+
+
 @kernel
-def join(a: Any, row: int) -> None:
+def join(args: JoinArgs, row: int) -> None:
     """Join the pairs in a row of `ties`, whose last word is their number."""
-    parents, ties = a.parents, a.ties[row]
+    parents, ties = args.parents, args.ties[row]
     for index in range(ties[-1]):
         first, second = np.uint32(ties[index] >> 32), np.uint32(ties[index])
         # Three steps nearly always reach the root, which makes the loop's branch predictable.

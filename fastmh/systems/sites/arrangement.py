@@ -1,18 +1,19 @@
 """The order in which sites are stored, and their tables of neighbours.
 
-Sites are coloured so that no bond joins two of one colour, and sorted by colour and number of bonds. A
-*group* is one vector: a single site of eight chains, or eight like sites of one chain. A *position* is the
-index of a spin in its block, so position // 8 is its group in both cases. A group has a *slot* for each
-bond of its sites: first those that start there, then those that end there.
+Sites are coloured so that no bond joins two of one colour, and sorted by colour and number of bonds. A *pack*
+is one vector of spins: a single site of eight chains, or eight like sites of one chain. A *position* is the
+index of a spin in its block, so position // 8 is its pack in both cases. A pack has a *link* for each bond of
+its sites: first those that start there, then those that end there.
 """
 
 import functools
 import weakref
-from typing import Any
 
 import numpy as np
 
+from fastmh.backend.args import Args, Array
 from fastmh.backend.kernel import kernel
+from fastmh.core.partition import even_cuts, part_count
 from fastmh.lattices import Lattice
 from fastmh.memory import require_memory
 from fastmh.simd import LANES
@@ -22,18 +23,29 @@ PART_SITES, MOST_PARTS = 2**13, 64
 BUILDING_BYTES = 40  # for each site and each end of a bond
 
 
+class ColouringArgs(Args):
+    ends: Array  # the two sites of each bond in turn
+    first: Array  # where each site's outgoing bonds, and then its incoming ones, start in the next two
+    others: Array
+    bonds: Array
+    free: Array  # the next free place in each of those runs
+    colours: Array
+    seen_by: Array  # for each colour, the last site that had a neighbour of it
+
+
 @kernel
-def _list_and_colour(a: Any, n: int) -> None:
-    for end in range(a.ends.size):
-        row = 2 * a.ends[end] + end % 2
-        a.others[a.next[row]], a.bonds[a.next[row]] = a.ends[end ^ 1], end // 2
-        a.next[row] += 1
-    for site in range(a.colours.size):
-        for entry in range(a.first[2 * site], a.first[2 * site + 2]):
-            if a.others[entry] < site:
-                a.seen_by[a.colours[a.others[entry]]] = site
-        while a.seen_by[a.colours[site]] == site:
-            a.colours[site] += 1
+def _list_and_colour(args: ColouringArgs, _: int) -> None:
+    """List each site's neighbours, and give it the lowest colour that no earlier neighbour has."""
+    for end in range(args.ends.size):
+        row = 2 * args.ends[end] + end % 2
+        args.others[args.free[row]], args.bonds[args.free[row]] = args.ends[end ^ 1], end // 2
+        args.free[row] += 1
+    for site in range(args.colours.size):
+        for entry in range(args.first[2 * site], args.first[2 * site + 2]):
+            if args.others[entry] < site:
+                args.seen_by[args.colours[args.others[entry]]] = site
+        while args.seen_by[args.colours[site]] == site:
+            args.colours[site] += 1
 
 
 class Colouring:
@@ -51,15 +63,16 @@ class Colouring:
         np.cumsum(counts, out=self.first[1:])
         self.others, self.bonds = np.empty((2, ends), np.int32)
         self.colours = np.zeros(self.size, np.int32)
-        _list_and_colour(
+        args = ColouringArgs(
             ends=np.array(bonds, np.int32).reshape(-1),
             first=self.first,
-            next=self.first.copy(),
+            free=self.first.copy(),
             others=self.others,
             bonds=self.bonds,
             colours=self.colours,
             seen_by=np.full(self.size + 1, -1, np.int32),
-        )()
+        )
+        _list_and_colour(args)()
         keys = np.ravel_multi_index((self.colours, *counts.T), (self.size, *(counts.max(0) + 1)))
         self.order = np.argsort(keys.astype(np.min_scalar_type(keys.max())), kind="stable").astype(np.int32)
         self.runs = np.unique(keys, return_counts=True)[1]
@@ -87,7 +100,7 @@ def _ranks(lengths: np.ndarray) -> np.ndarray:
 
 
 class Arrangement:
-    """The groups of `width` sites each. A group that is not full repeats its last site, to no effect."""
+    """The packs of `width` sites each. A pack that is not full repeats its last site, to no effect."""
 
     def __init__(self, colouring: Colouring, width: int) -> None:
         runs, spacing = colouring.runs, LANES // width
@@ -95,31 +108,29 @@ class Arrangement:
         rank = _ranks(per_run) * width
         filled = np.minimum(np.repeat(runs, per_run) - rank, width)
         offsets = np.minimum(np.arange(width), filled[:, None] - 1)
-        self.sites = colouring.order[(np.cumsum(filled) - filled)[:, None] + offsets]  # (group, width)
-        self.groups, self.filled = len(filled), filled.astype(np.uint8)
+        self.sites = colouring.order[(np.cumsum(filled) - filled)[:, None] + offsets]  # (pack, width)
+        self.packs, self.filled = len(filled), filled.astype(np.uint8)
         self.positions = np.empty(colouring.size, np.uint32)
         self.positions[colouring.order] = np.flatnonzero(np.arange(width) < filled[:, None]) * spacing
 
         leaders = self.sites[:, 0]
         counts = colouring.counts[leaders]
-        # A group's slots run from slots[2g] through slots[2g + 1] to slots[2g + 2].
-        self.slots = np.concatenate([[0], np.cumsum(counts)]).astype(np.uint32)
+        # A pack's links run from links[2p] through links[2p + 1] to links[2p + 2].
+        self.links = np.concatenate([[0], np.cumsum(counts)]).astype(np.uint32)
         degrees = counts.sum(1)
-        self.most_slots = int(degrees.max())
+        self.most_links = int(degrees.max())
         entries = np.repeat(colouring.first[2 * self.sites], degrees, axis=0) + _ranks(degrees)[:, None]
-        self.bonds = colouring.bonds[entries]  # (slot, width)
+        self.bonds = colouring.bonds[entries]  # (link, width)
         self.neighbours = self.positions[colouring.others[entries]]
-        # Where a slot's neighbours lie side by side, one load fetches them.
+        # Where a link's neighbours lie side by side, one load fetches them.
         adjacent = (self.neighbours - self.neighbours[:, :1] == np.arange(width, dtype=np.uint32)).all(1)
         self.adjacent = np.where(adjacent, self.neighbours[:, 0].astype(np.int32), np.int32(-1))
         self._colour_starts = np.unique(colouring.colours[leaders], return_index=True)[1]
 
     def parts(self) -> int:
         """How many threads could share the lattice; it must not depend on how many there are."""
-        worthwhile = self.groups * LANES // (PART_SITES * len(self._colour_starts[:4]))
-        return min(MOST_PARTS, 1 << max(0, worthwhile.bit_length() - 1))
+        return part_count(self.packs * LANES // (PART_SITES * len(self._colour_starts[:4])), MOST_PARTS)
 
     def cuts(self, parts: int) -> np.ndarray:
-        """(phase, part + 1): the groups between which each part works. Phases follow one another."""
-        edges = np.append(self._colour_starts if parts > 1 else [0], self.groups)
-        return edges[:-1, None] + np.diff(edges)[:, None] * np.arange(parts + 1) // parts
+        """(phase, part + 1): the packs between which each part works. Each colour is a phase, if it must be."""
+        return even_cuts(np.append(self._colour_starts if parts > 1 else [0], self.packs), parts)

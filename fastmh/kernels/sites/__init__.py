@@ -1,1 +1,0 @@
-"""Kernels for any spin model on any lattice."""

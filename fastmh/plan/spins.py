@@ -1,0 +1,125 @@
+"""The plan for a spin model."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from fastmh.core.problem import Problem
+from fastmh.core.system import Facts
+from fastmh.lattices import Regular
+from fastmh.models.infer import Probe, spread
+from fastmh.moves.base import Move
+from fastmh.moves.single_site import SingleSite
+from fastmh.plan.spin_moves import default_moves
+from fastmh.plan.spin_starts import DefaultStarts, given_starts, only_rearranges
+from fastmh.run.simulation import Plan
+from fastmh.simd import LANES
+from fastmh.systems.sites.arrangement import colouring_of
+from fastmh.systems.sites.system import Sites
+
+# Up to this many sites, eight chains stay in the cache, and their warm-up is short.
+SMALL = 1024
+
+
+def plan_spins(problem: Problem) -> Plan:
+    probe = Probe(problem.target, problem.args)
+    given = given_starts(problem)
+    probe.require_energy_of_terms()
+    chosen = problem.moves or default_moves(problem, probe)
+    _require_every_value(probe, chosen)
+    facts, defaults = _facts(probe, chosen), DefaultStarts(problem, probe, chosen)
+    # Only the general system goes on comparing an overridden `energy` with the terms as it runs.
+    if probe.declared and probe.declared.two_valued and _is_one_sweep(chosen) and not probe.overrides_energy:
+        from fastmh.plan.two_valued import plan_two_valued
+
+        if plan := plan_two_valued(problem, chosen, facts, given, defaults.uniform):
+            return plan
+    system = functools.partial(
+        Sites,
+        probe=probe,
+        facts=facts,
+        start=defaults.state if given is None else lambda temperature, chain, rng: given[chain % len(given)],
+        # A random state is seldom allowed by hard constraints, and a uniform one often is.
+        fallback=functools.partial(defaults.best_uniform, 0.0)
+        if given is None and not defaults.rearranges
+        else None,
+    )
+    return Plan(system, *_chains_and_lanes(problem), chosen, lambda system: _temperature_range(probe))
+
+
+def _is_one_sweep(chosen: list[Move]) -> bool:
+    """A subclass of `SingleSite` that has its own `on_sites` is another move."""
+    move = chosen[0]
+    plain = (
+        isinstance(move, SingleSite) and type(move).on_sites is SingleSite.on_sites and move.order == "sweep"
+    )
+    return plain and len(chosen) == 1
+
+
+def _require_every_value(probe: Probe, chosen: list[Move]) -> None:
+    """Refuse moves that only reflect and rearrange the spins, unless reflections reach every value."""
+    changing = [move for move in chosen if "composition" not in move.conserves]
+    if not changing or any("orbits" not in move.conserves for move in changing):
+        return
+    if len(probe.mirrors.rows) and not probe.mirrors.reach_every_value:
+        name = changing[0].name
+        raise ValueError(
+            f"move={name}() only reflects spins, which cannot reach every state of {probe.model!r}; "
+            f"use move=[{name}(), SingleSite()]"
+        )
+
+
+def _facts(probe: Probe, chosen: list[Move]) -> Facts:
+    model, lattice = probe.model, probe.model.lattice
+    positions = lattice.positions if isinstance(lattice, Regular) and not lattice.is_hypercubic else None
+    return Facts(
+        "spins",
+        model.size,
+        symmetric=["magnetization"] if probe.sign_is_arbitrary else [],
+        conserved=["magnetization"] if only_rearranges(chosen) else [],
+        picture={"values": "discrete" if model.discrete else model.kind},
+        extras={} if positions is None else {"positions": positions},
+    )
+
+
+def _chains_and_lanes(problem: Problem) -> tuple[int, int]:
+    """Chains go in the lanes of a small or awkward lattice, and sites in those of any other."""
+    lattice, temperatures = problem.target.lattice, len(problem.temperatures)
+    # The speed with sites in lanes, against full lanes of chains. Scattered neighbours must be gathered.
+    own_sites = colouring_of(lattice).fill * (0.8 if isinstance(lattice, Regular) else 0.6)
+    favoured = lattice.size <= SMALL or own_sites < 0.4
+    chains = problem.chains or (max(4, 2 * -(-LANES // temperatures)) if favoured else 4)
+    slots = chains * temperatures
+    return chains, LANES if favoured and slots / (slots + -slots % LANES) > own_sites else 1
+
+
+def _temperature_range(probe: Probe) -> tuple[float, float]:
+    """From just above where the spins begin to order or freeze, to where the cheapest excitation dies out."""
+    model: Any = probe.model
+    declared = probe.declared
+    if declared and declared.two_valued:
+        from fastmh.plan.two_valued import temperature_range
+
+        return temperature_range(model)
+    # Half the range of each term's energies.
+    if declared and (declared.bilinear or declared.permutations):
+        scale = 0.5 if declared.permutations else 1.0
+        bonds, sites = scale * np.abs(np.atleast_1d(declared.J)), np.abs(np.atleast_1d(declared.h))
+    else:
+        # Real spins are judged where they are of order 1.
+        usual = np.full(len(probe.spins), True) if model.space.compact else np.abs(probe.spins) <= 1
+        bonds = np.array([spread(table[usual][:, usual]) / 2 for table in probe.bonds])
+        sites = np.array([spread(table[usual]) / 2 for table in probe.sites])
+    bonds = bonds if probe.neighbours else np.zeros(1)
+    hot = 1.2 * math.sqrt(probe.neighbours * np.mean(bonds**2) + np.mean(sites**2))
+    if probe.ferromagnetic:
+        hot = max(hot, probe.neighbours * bonds.mean())
+    if hot == 0:
+        return 1.0, 1.0
+    if not model.discrete:
+        return float(hot), 1e-5 * hot
+    # A few tiny terms should not leave most of the run frozen.
+    smallest = min(np.quantile(terms[terms > 0], 0.1) for terms in (bonds, sites) if terms.any())
+    return hot, min(hot / 4, 2 * float(smallest) / math.log(100 * model.size))

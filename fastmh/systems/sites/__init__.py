@@ -1,0 +1,1 @@
+"""The states of any spin model on any lattice."""

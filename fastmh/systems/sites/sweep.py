@@ -1,0 +1,83 @@
+"""The loop of every move that visits the sites in order, and updates a pack of them at a time."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastmh.backend.args import Args, Array, Static
+from fastmh.backend.kernel import call, kernel
+from fastmh.backend.routine import Routine
+from fastmh.core.accept import Acceptance, accepts, count, fail, skips, threshold, unusable
+from fastmh.core.chains import load_chains, total
+from fastmh.simd import (
+    LANES,
+    any_set,
+    convert,
+    load,
+    load_streams,
+    next_bits,
+    select,
+    splat,
+    store,
+    store_streams,
+)
+from fastmh.systems.sites.neighbours import Tables, local_energies, put, real_lanes, spins_at
+
+
+class SweepPart(Args):
+    acceptance: Acceptance
+    tables: Tables
+    move: Args  # the move's own arguments
+    # propose(move, spins, pack, streams) returns the new spins, their log_ratio or None, and the advanced
+    # streams. The spins of a pack are a tuple with a vector for each component, and share no bond.
+    propose: Static[Callable[..., Any]]
+    keeps_energy: Static[bool]  # whether a proposal is known to cost nothing
+    may_cycle: Static[bool]
+    cuts: Array  # (phase, part + 1)
+    streams: Array  # for each part
+    accepted: Array  # for each part
+
+
+@kernel
+def sweep_part(args: SweepPart, index: int) -> None:
+    """Propose, and accept or reject, for each pack in one part of one phase."""
+    acceptance, tables = args.acceptance, args.tables
+    phase, part = divmod(index, args.streams.shape[0])
+    streams, accepted = load_streams(args.streams[part]), load(args.accepted, part * LANES)
+    beta = load_chains(acceptance.beta, 0, tables.wide)
+    for pack in range(args.cuts[phase, part], args.cuts[phase, part + 1]):
+        old, real = spins_at(tables.spins, pack * LANES), real_lanes(tables, pack)
+        new, log_ratio, streams = args.propose(args.move, old, pack, streams)
+        before, after = (
+            (splat(0.0), splat(0.0)) if args.keeps_energy else local_energies(tables, pack, old, new)
+        )
+        bits, streams = next_bits(streams)
+        accept = real & accepts(acceptance, beta, threshold(bits, acceptance.rule), after - before, log_ratio)
+        if args.may_cycle:
+            accept &= ~skips(bits, acceptance.rule)
+        broken = real & unusable(acceptance, after)
+        put(tables.spins, pack * LANES, accept | broken, new, old)
+        accepted += convert(accept, np.int64)
+        if any_set(broken):
+            fail(acceptance, select(broken, after, 0.0))
+    store_streams(args.streams[part], streams)
+    store(args.accepted, part * LANES, accepted)
+
+
+class CountedSweeps(Args):
+    acceptance: Acceptance
+    sweeps: Routine
+    accepted: Array  # (part, lane): each part counts by itself, since parts run on different threads
+    size: int
+
+
+@kernel
+def counted_sweeps(args: CountedSweeps, steps: int) -> None:
+    """Make the sweeps, and add up what their parts accepted."""
+    call(args.sweeps, steps)
+    accepted = splat(0)
+    for row in range(0, args.accepted.size, LANES):
+        accepted += load(args.accepted, row)
+        store(args.accepted, row, splat(0))
+    count(args.acceptance, total(accepted, args.acceptance.wide), steps * args.size)

@@ -1,0 +1,191 @@
+"""The states of any spin model on any lattice."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from fastmh.backend.args import Args
+from fastmh.backend.routine import Routine
+from fastmh.backend.table import Blocked, per_block
+from fastmh.compiler.compile import as_given
+from fastmh.compiler.user import UserFunction
+from fastmh.core.fields import Fields, Role
+from fastmh.core.mover import Mover
+from fastmh.core.partition import in_parts
+from fastmh.core.problem import Problem
+from fastmh.core.system import Facts, System
+from fastmh.models.infer import Probe
+from fastmh.simd import LANES
+from fastmh.systems.sites.arrangement import colouring_of
+from fastmh.systems.sites.measurement import measurement
+from fastmh.systems.sites.neighbours import Tables
+from fastmh.systems.sites.snapshot import SnapshotArgs, load_snapshot, take_snapshot
+from fastmh.systems.sites.sweep import CountedSweeps, SweepPart, counted_sweeps, sweep_part
+from fastmh.systems.sites.terms import Term, compile_term
+
+# Components that lay a power of two apart would fight for the same sets of the cache.
+SPARE_PACKS = 5
+ROUTES = ("recorded", "numba", "python")
+
+
+class Sites(System):
+    """`state` is (component, place, lane) floats, in the order of `arrangement`.
+
+    `start(temperature, chain, rng)` gives a chain's spins, with a row for each site. Where they are forbidden,
+    every spin is set to `fallback(chain)`. Kernels that take a pack at a time read `tables`, and those that
+    take one spin at a time read `scalar_tables`.
+    """
+
+    name = "sites"
+    keeps_energy = False
+
+    def __init__(
+        self,
+        problem: Problem,
+        fields: Fields,
+        probe: Probe,
+        facts: Facts,
+        start: Callable[[float, int, np.random.Generator], np.ndarray],
+        fallback: Callable[[int], Any] | None,
+    ) -> None:
+        super().__init__(problem, fields)
+        self.probe, self.model, self.space, self.size = probe, probe.model, probe.space, probe.model.size
+        self.arrangement = arrangement = colouring_of(self.model.lattice).arrangement(LANES // self.lanes)
+        shape = (
+            math.prod(self.space.shape),
+            (arrangement.packs + SPARE_PACKS) * LANES // self.lanes,
+            self.lanes,
+        )
+        self.state = fields.add("state", shape, float, Role.STATE)
+        temperatures = problem.temperatures[self.slots.temperature]
+        for block, chains in enumerate(self.slots.chain):
+            rng = fields.generator("starts", block)
+            for lane, chain in enumerate(chains):
+                self._set(block, lane, start(temperatures[block, lane], chain, rng))
+
+        bonds = compile_term(self, probe, "bond", arrangement.bonds, self._ends_of)
+        sites = compile_term(self, probe, "site", arrangement.sites, self._spins_at)
+        self.tables, self.scalar_tables = map(self._tables, bonds, sites)
+        route = max(self.functions.routes, key=ROUTES.index, default="recorded")
+        self.facts = dataclasses.replace(facts, route=route)
+        # A term that is called lane by lane passes through scratch arrays, which threads cannot share.
+        self.parts = arrangement.parts() if route == "recorded" else 1
+        magnetization = self.outputs["magnetization"] = fields.scratch((self.lanes,))
+        self.update_energy.append(measurement(self, self.model, self.tables, magnetization))
+        self._check_starts(fallback)
+        if probe.overrides_energy:
+            self._audit_energy()
+
+    def _set(self, block: int, lane: int, spins: np.ndarray) -> None:
+        sites = self.arrangement.sites.ravel()
+        self.state[block, :, : len(sites), lane] = spins.reshape(self.size, -1)[sites].T
+
+    def _spins_at(self, block: int, lane: int, sites: Any) -> np.ndarray:
+        """One chain's spins at these sites, with a row for each."""
+        spins = np.asarray(self.state)[block, :, :, lane][
+            :, self.arrangement.positions[np.ravel(sites)] // self.lanes
+        ]
+        return spins.T.reshape(-1, *self.space.shape).astype(self.space.dtype)
+
+    def _ends_of(self, block: int, lane: int, bond: int) -> np.ndarray:
+        return self._spins_at(block, lane, self.model.lattice.bonds[bond])
+
+    def _tables(self, bond: Term, site: Term) -> Tables:
+        return Tables(
+            spins=tuple(self.state[:, component] for component in range(self.state.shape[1])),
+            wide=self.wide,
+            live=per_block(self.live),
+            filled=self.arrangement.filled,
+            links=self.arrangement.links,
+            neighbours=self.arrangement.neighbours.reshape(-1),
+            adjacent=self.arrangement.adjacent,
+            bond=bond,
+            site=site,
+            directed=not self.probe.declared,
+        )
+
+    def _check_starts(self, fallback: Callable[[int], Any] | None) -> None:
+        forbidden = np.argwhere(~np.isfinite(self.recounted()))
+        if fallback and len(forbidden):
+            for block, lane in forbidden:
+                value = fallback(self.slots.chain[block, lane])
+                self._set(block, lane, np.broadcast_to(value, (self.size, *self.space.shape)))
+            self.run(self.update_energy)
+        self.require_allowed_starts()
+
+    def _audit_energy(self) -> None:
+        """A subclass's own `energy` may differ from the terms only on states that trials did not reach."""
+
+        def compare(block: int, lane: int) -> None:
+            self.probe.require_energy_of_terms([self.state_of(block, lane)])
+
+        compare(0, 0)
+        energy = UserFunction("energy", self.model.energy, self.problem.args, [(self.state_of(0, 0),)])
+        self.functions.audits.append((energy, compare))
+
+    def sweep(
+        self, mover: Mover, propose: Callable[..., Any], move: Args, keeps_energy: bool = False
+    ) -> Routine:
+        """The routine of a move that visits every site in turn. `SweepPart` describes the arguments."""
+        cuts, accepted = (
+            self.arrangement.cuts(self.parts),
+            mover.fields.scratch((self.parts, LANES), np.int64),
+        )
+        args = SweepPart(
+            acceptance=mover.acceptance,
+            tables=self.tables,
+            move=move,
+            propose=propose,
+            keeps_energy=keeps_energy,
+            may_cycle=self.model.discrete,
+            cuts=cuts,
+            streams=mover.fields.streams(shape=(self.parts,)),
+            accepted=accepted,
+        )
+        sweeps = in_parts(mover.fields, self.problem.team, sweep_part(args), self.parts, len(cuts))
+        return counted_sweeps(
+            CountedSweeps(acceptance=mover.acceptance, sweeps=sweeps, accepted=accepted, size=self.size)
+        )
+
+    @functools.cached_property
+    def _snapshot(self) -> SnapshotArgs:
+        return SnapshotArgs(
+            spins=self.tables.spins,
+            seen=self.fields.scratch((self.size, self.state.shape[1], self.lanes), self.space.dtype),
+            positions=self.arrangement.positions,
+            lanes=self.lanes,
+            live=per_block(self.live),
+            values=np.array(self.model.values if self.model.discrete else [], float),
+            canonical=self.space.canonical,
+        )
+
+    def snapshot(self) -> tuple[list[Routine], Blocked]:
+        seen: Any = self._snapshot.seen
+        return [take_snapshot(self._snapshot)], seen.reshape(len(seen), *self.model.state_shape, self.lanes)
+
+    def load_snapshot(self) -> list[Routine]:
+        return [load_snapshot(self._snapshot), *self.update_energy]
+
+    def states(self, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
+        spins = np.take(np.asarray(arrays["state"]), self.arrangement.positions // self.lanes, axis=2)
+        spins = spins.transpose(0, 3, 2, 1).astype(self.space.dtype, order="C")
+        return spins.reshape(*spins.shape[:2], *self.model.state_shape)
+
+    def other_examples(self, inputs: tuple[Any, ...]) -> list[tuple[Any, ...]]:
+        rng, shape = np.random.default_rng(0), self.model.state_shape
+        return [
+            tuple(as_given(self.space.random(self.size, rng).reshape(shape)) for _ in inputs)
+            for _ in range(2)
+        ]
+
+    def recounted(self) -> np.ndarray:  # type: ignore[override]
+        self.run(self.update_energy)
+        return np.array(self.energy)
+
+    def energy_of(self, state: np.ndarray) -> float:
+        self.probe.require_energy_of_terms([state])
+        return self.model.energy(state, *self.problem.args)
