@@ -193,9 +193,9 @@ class Probe:
                 own, summed = model.energy(state.copy(), *self.args), Spins.energy(model, state, *self.args)
             if not np.isclose(own, summed, rtol=1e-9, atol=1e-9 * spread(self.bonds), equal_nan=True):
                 raise ValueError(
-                    f"{name}.energy gives {own} for a state whose bond and site terms sum to {summed}, and only "
-                    "those terms are sampled; put the difference in bond or site, or pass an energy function "
-                    "as the target, with a move of your own"
+                    f"{name}.energy gives {own} for a state whose bond and site terms sum to {summed}, and "
+                    "only those terms are sampled; put the difference in bond or site, or pass an energy "
+                    "function as the target, with a move of your own"
                 )
 
     def _trial_states(self) -> Iterator[np.ndarray]:

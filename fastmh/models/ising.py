@@ -41,8 +41,8 @@ class Binary(Coupled):
             return
         if self.site not in (None, _site) or np.ndim(self.site_data) > 1:
             raise ValueError(
-                f"{type(self).__name__} has a site term of its own, which cannot carry the constant {offset:g}; "
-                "leave out the offset, or the diagonal of J"
+                f"{type(self).__name__} has a site term of its own, which cannot carry the constant "
+                f"{offset:g}; leave out the offset, or the diagonal of J"
             )
         declared, site_data = self.declared, np.zeros((self.size, 2))
         site_data[:, 0], site_data[0, 1] = 0.0 if self.site is None else self.site_data, offset

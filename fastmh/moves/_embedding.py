@@ -1,8 +1,9 @@
 """Wolff's embedding (1989) of an Ising model in any spin model, on which the cluster moves work.
 
 Choose a mirror: a reflection that keeps a bond's energy when both of its ends are reflected. Two spins are
-tied with probability 1 - exp(-d/T), where d > 0 is what reflecting only one of them would cost, and tied spins
-are reflected together. That is exact for couplings of any sign. Site terms decide whether a cluster is reflected.
+tied with probability 1 - exp(-d/T), where d > 0 is what reflecting only one of them would cost, and tied
+spins are reflected together. That is exact for couplings of any sign. Site terms decide whether a cluster is
+reflected.
 
 A user's bond may keep its energy on every trial spin and not on others, so kernels do not rely on it: they
 split each bond into a coupling and two fields, which is exact for any bond.
@@ -85,7 +86,7 @@ def embedded(
     data: Any,
     outgoing: Any,
 ) -> tuple[Any, Any]:
-    """A bond's coupling, and its field at the end that is `own`, which matters unless the mirror is certain."""
+    """A bond's coupling, and its field at the end `own`, which is zero if the mirror is certain."""
     now = both = bond.energy(bond.function, bond_inputs(own, other, data, outgoing))
     apart = opposite = bond.energy(bond.function, bond_inputs(image, other, data, outgoing))
     if not embedding.certain:

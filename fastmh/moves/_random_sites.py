@@ -24,7 +24,7 @@ CACHED_PACKS = 4096
 
 
 class Candidates(Draws):
-    """The positions in a random one of the `count` rows of `positions`, and then `words` times 64 random bits."""
+    """A random one of the `count` rows of `positions`, and then `words` times 64 random bits."""
 
     positions: Array
     count: int

@@ -132,5 +132,5 @@ class Arrangement:
         return part_count(self.packs * LANES // (PART_SITES * len(self._colour_starts[:4])), MOST_PARTS)
 
     def cuts(self, parts: int) -> np.ndarray:
-        """(phase, part + 1): the packs between which each part works. Each colour is a phase, if it must be."""
+        """(phase, part + 1): the packs between which each part works. Threads meet after each colour."""
         return even_cuts(np.append(self._colour_starts if parts > 1 else [0], self.packs), parts)

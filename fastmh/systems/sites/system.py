@@ -35,7 +35,7 @@ ROUTES = ("recorded", "numba", "python")
 class Sites(System):
     """`state` is (component, place, lane) floats, in the order of `arrangement`.
 
-    `start(temperature, chain, rng)` gives a chain's spins, with a row for each site. Where they are forbidden,
+    `start(temperature, chain, rng)` gives a chain's spins, with a row for each site. If they are forbidden,
     every spin is set to `fallback(chain)`. Kernels that take a pack at a time read `tables`, and those that
     take one spin at a time read `scalar_tables`.
     """
