@@ -7,7 +7,7 @@ from fastmh.backend.args import Args, Array
 from fastmh.backend.kernel import kernel
 from fastmh.backend.threads import Team
 from fastmh.compiler.compile import Bench
-from fastmh.core.partition import in_parts
+from fastmh.core.partition import even_cuts, in_parts, part_count
 
 PARTS, PHASES = 8, 3
 
@@ -46,3 +46,42 @@ def test_phases_follow_one_another(threads):
 def test_a_failure_comes_through(threads):
     with pytest.raises(ZeroDivisionError, match="on purpose"):
         run(threads, 50)
+
+
+def test_a_routine_runs_again_after_a_failure_and_without_its_threads():
+    """Outside `at_work` the workers come one after another, so the first must take every part."""
+    team, done = Team(2), np.zeros(PARTS * PHASES, np.int64)
+    routine = in_parts(Bench(), team, follow(Counts(done=done, fails_at=-1)), PARTS, PHASES)
+    done[5] = -1
+    with pytest.raises(ZeroDivisionError):
+        routine(1)
+    done[:] = 0
+    for repeats in (2, 0, 1):
+        routine(repeats)
+    np.testing.assert_array_equal(done, np.repeat([7, 8, 9], PARTS))
+
+
+class Visits(Args):
+    counts: Array
+
+
+@kernel
+def visit(args: Visits, index: int):
+    args.counts[index] += 1
+
+
+@pytest.mark.parametrize(("parts", "phases"), [(1, 1), (1, 3), (2, 1), (3, 2), (64, 5)])
+def test_every_part_runs_once_in_each_repeat(parts, phases):
+    team, counts = Team(2), np.zeros(parts * phases, np.int64)
+    routine = in_parts(Bench(), team, visit(Visits(counts=counts)), parts, phases)
+    team.prepare()
+    with team.at_work():
+        for _ in range(100):
+            routine(7, hold_gil=False)
+    np.testing.assert_array_equal(counts, 700)
+
+
+def test_cuts_cover_each_phase_in_near_equal_parts():
+    assert [part_count(worthwhile, 16) for worthwhile in (0.0, 1.9, 7.9, 8, np.inf)] == [1, 1, 4, 8, 16]
+    cuts = even_cuts(np.array([0, 10, 10, 13]), 4)
+    np.testing.assert_array_equal(cuts, [[0, 2, 5, 7, 10], [10] * 5, [10, 10, 11, 12, 13]])
