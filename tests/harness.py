@@ -47,6 +47,24 @@ def assert_case_agrees(case, result, temperature):
         assert_agrees(result.estimate(name), exact, case.cap)
 
 
+def assert_invariant(call, starts, temperature):
+    """One step from exact draws must move the chains, and leave their distribution as it was.
+
+    It needs no warm-up and no estimate of autocorrelation, since the chains are independent.
+    """
+    options = {**call, "start": None, "starts": starts, "chains": None, "temperature": temperature}
+    result = fastmh.sample(**options, draws=1, warmup=0, rng=1)
+    before = np.array([start[0] if isinstance(start, tuple) else start for start in starts])
+    energy = getattr(call["target"], "energy", call["target"])
+    changes = [result.energy[:, 0] - [energy(state) for state in before]]
+    before, after = (np.reshape(states, (len(starts), -1)).astype(float) for states in (before, result.final))
+    assert np.any(before != after, axis=1).mean() > 0.05, "the step hardly moves"
+    changes += [(after**power - before**power).sum(1) for power in (1, 2)]
+    limits = SIGMAS * np.std(changes, axis=1) / np.sqrt(len(starts)) + 1e-12
+    shifts = np.mean(changes, axis=1)
+    assert np.all(np.abs(shifts) <= limits), f"the step shifts means by {shifts}, beyond {limits}"
+
+
 def assert_same_bits(first, second):
     np.testing.assert_array_equal(np.asarray(first.energy), np.asarray(second.energy))
     np.testing.assert_array_equal(first.final, second.final)

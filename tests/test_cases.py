@@ -1,11 +1,16 @@
 """Every row of the table of cases, through every mode of the driver."""
 
+import contextlib
+
+import numba
 import numpy as np
 import pytest
 
 import fastmh
+from fastmh.backend.threads import ENTRY, Team
 from tests.cases import CASES
-from tests.harness import assert_case_agrees, assert_same_bits
+from tests.exact_draws import exact_draws
+from tests.harness import assert_case_agrees, assert_invariant, assert_same_bits
 
 pytestmark = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 
@@ -24,10 +29,33 @@ def test_agrees_at_several_temperatures(case, kind):
         assert_case_agrees(case, result.at(temperature), temperature)
 
 
-def test_threads_do_not_change_the_bits(case):
-    first, second = (case.sample(draws=1500, warmup=300, chains=19, threads=count) for count in (1, 2))
+def test_one_step_keeps_the_distribution(case):
+    call, temperature = case.call(), case.temperature
+    if getattr(call["target"], "pressure", None):
+        pytest.skip("starts cannot give each chain a box of its own")
+    starts = exact_draws(call, temperature, 8000, np.random.default_rng(0))
+    assert len(starts) > 3000
+    assert_invariant(call, starts, temperature)
+
+
+def test_threads_do_not_change_the_bits(case, monkeypatch):
+    # Chunks this short would otherwise stay on one thread.
+    monkeypatch.setattr("fastmh.run.pacing.BRIEF_SECONDS", 0.0)
+    at_work, in_parallel = Team.at_work, []
+
+    @contextlib.contextmanager
+    def watched(team):
+        with at_work(team):
+            in_parallel.append(team._job[ENTRY] != 0)
+            yield
+
+    monkeypatch.setattr(Team, "at_work", watched)
+    first = case.sample(draws=500, warmup=300, chains=67, threads=1)
+    assert not any(in_parallel)
+    second = case.sample(draws=500, warmup=300, chains=67, threads=2)
+    assert any(in_parallel) or numba.config.NUMBA_NUM_THREADS == 1
     assert_same_bits(first, second)
-    assert len({chain.tobytes() for chain in first.energy}) == 19
+    assert len({chain.tobytes() for chain in first.energy}) == 67
 
 
 def test_a_split_run_equals_a_whole_one(case):

@@ -76,13 +76,17 @@ def test_a_users_gradient_is_that_of_their_function():
     target = fastmh.from_log_density(opaque)
     with pytest.raises(ValueError, match="gradient="):
         fastmh.sample(target, np.ones(3), move=moves.Hamiltonian())
-    result = fastmh.sample(target, np.ones(3), move=moves.Hamiltonian(gradient=lambda x: -x), rng=1)
+    result = fastmh.sample(
+        target, np.ones(3), move=moves.Hamiltonian(gradient=lambda x: -x), min_ess=4000, rng=1
+    )
     assert result.acceptance_rate.min() > 0.6
     assert_agrees(result.estimate("energy"), 1.5)
 
 
 def test_single_coordinates_of_an_energy_that_cannot_be_recorded():
-    result = fastmh.sample(fastmh.from_log_density(opaque), np.ones(3), move=moves.SingleSite(), rng=1)
+    result = fastmh.sample(
+        fastmh.from_log_density(opaque), np.ones(3), move=moves.SingleSite(), min_ess=4000, rng=1
+    )
     assert not result.info["moves"][0]["local"]
     assert_agrees(result.estimate("energy"), 1.5)
 

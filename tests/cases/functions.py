@@ -52,11 +52,12 @@ def on_gaussian(name, **arguments):
     )
 
 
-def on_slope(name, **arguments):
+def on_slope(name, draws=20_000, **arguments):
     return Case(
         name,
         lambda: {"target": slope, "start": [1, 1], "bounds": (0, np.inf), **arguments},
         lambda temperature: {"states": np.array([1, 0.5]) * temperature},
+        draws=draws,
         cap=0.04,
     )
 
