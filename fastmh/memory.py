@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import decimal
+import functools
 import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -23,20 +24,22 @@ CGROUP_FILES = {
 _ceiling = contextvars.ContextVar("ceiling", default=math.inf)
 
 
-def _cgroups() -> Iterator[tuple[Path, str]]:
+@functools.cache
+def _cgroups(process: Path) -> list[tuple[Path, str]]:
     """The folder and type of each cgroup that holds this process. Slurm limits the job, a parent of ours."""
-    ours = {}
-    for line in (PROC / "cgroup").read_text().splitlines():
+    ours, found = {}, []
+    for line in (process / "cgroup").read_text().splitlines():
         _, controllers, group = line.split(":", 2)
         if not controllers or "memory" in controllers.split(","):
             ours["cgroup" if controllers else "cgroup2"] = group
-    for line in (PROC / "mountinfo").read_text(errors="replace").splitlines():
+    for line in (process / "mountinfo").read_text(errors="replace").splitlines():
         mount, _, system = line.partition(" - ")
         (root, point), kind = mount.split()[3:5], system.split()[0]
         # A container mounts only its own part of the tree, from `root` down.
         if kind in ours and (path := Path(ours[kind])).is_relative_to(root):
             inner = path.relative_to(root)
-            yield from ((Path(point, each), kind) for each in (inner, *inner.parents))
+            found += [(Path(point, each), kind) for each in (inner, *inner.parents)]
+    return [(folder, kind) for folder, kind in found if (folder / CGROUP_FILES[kind][0]).exists()]
 
 
 def _free_in_cgroup(folder: Path, kind: str) -> int:
@@ -54,7 +57,7 @@ def shared_memory() -> dict[str, int]:
     free = {"machine": psutil.virtual_memory().available}
     # Only Linux has these files. A group without a limit lacks them too, or says "max".
     with contextlib.suppress(OSError, ValueError):
-        for folder, kind in _cgroups():
+        for folder, kind in _cgroups(PROC):
             with contextlib.suppress(OSError, ValueError):
                 free[f"cgroup {folder.stat().st_ino}"] = _free_in_cgroup(folder, kind)
     return free

@@ -4,6 +4,7 @@ Every compiled routine thus has the same signature, and can be called by address
 """
 
 import dataclasses
+import functools
 import hashlib
 import operator
 from collections.abc import Mapping
@@ -108,6 +109,8 @@ class _Constant(Reader):
         return context.get_constant_generic(builder, self.numba_type(context.typing_context), self.value)
 
 
+# Readers of arrays are made once, since spelling out a dtype is a good part of the time of a short call.
+@functools.cache
 class _Array(Reader):
     def __init__(self, dtype: np.dtype, ndim: int, writeable: bool) -> None:
         self.dtype, self.ndim, self.writeable, self.width = dtype, ndim, writeable, 1 + ndim

@@ -39,7 +39,7 @@ def _propose(move: MatrixArgs, lane: int, attempt: int, columns: tuple[Array], a
         cell = np.uint64(first) + place
         side = np.int64(rest >= move.words[cell, CUT])
         y, log_ratio = np.uint64(move.halves[cell, STATE + side]), move.numbers[cell, LOG_RATIO + side]
-    return move.energies[y] - move.energy[lane], log_ratio, None, (x, np.int64(y))
+    return move.energies[y] - move.energies[np.uint64(x)], log_ratio, None, (x, np.int64(y))
 
 
 @inline
