@@ -28,11 +28,24 @@ class Function:
             )
 
     def __call__(self, x: Any, *args: Any) -> Any:
-        value = self.function(x, *args)
-        if self.form == "energy":
-            return value
         with np.errstate(divide="ignore", invalid="ignore"):
-            return -(np.log(value) if self.form == "density" else value)
+            return self.as_energy()(x, *args)
+
+    def as_energy(self) -> Callable[..., Any]:
+        """The energy as a plain function, which can be compiled."""
+        function = self.function
+
+        def of_log_density(x: Any, *args: Any) -> Any:
+            return -function(x, *args)
+
+        def of_density(x: Any, *args: Any) -> Any:
+            return -np.log(function(x, *args))
+
+        return {"energy": function, "log density": of_log_density, "density": of_density}[self.form]
+
+
+def as_function(target: Any) -> Function:
+    return target if isinstance(target, Function) else Function(target, "energy")
 
 
 def require_no_underflow(target: Any, energies: Any) -> None:

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from fastmh import moves
 from fastmh.arguments.problem import make_problem
 from fastmh.inputs import positive_number, seed_from
 from fastmh.memory import refusing_memory_errors
+from fastmh.moves._own import OwnMove
 from fastmh.plan.choose import simulation_for
 
 
@@ -70,6 +70,7 @@ def check(
 
     Examples
     --------
+    >>> from fastmh import moves
     >>> def multiply(x, rng):
     ...     return x * np.exp(rng.normal())  # it needs a log_ratio
     >>> check(lambda x: x, 1.0, move=moves.Proposal(multiply), rng=1).ok
@@ -82,11 +83,11 @@ def check(
     problem = make_problem(
         target, start, chains=1, args=args, move=move, temperatures=temperatures, seed=seed, bounds=bounds
     )
-    if not any(isinstance(each, moves.Proposal | moves.Local) for each in problem.moves or ()):
+    if not any(isinstance(each, OwnMove) for each in problem.moves or ()):
         raise ValueError(f"move={move!r} has nothing of your own to check: give a Proposal or a Local")
     report = Report([], [], [])
     with np.errstate(all="ignore"):
-        walk = Walk(simulation_for(problem), np.random.default_rng(seed))
+        walk = Walk(simulation_for(problem).system, np.random.default_rng(seed))
         for log in walk.logs:
             name = log.function.user.name
             if faults := log.faults():

@@ -14,7 +14,7 @@ from scipy import special
 
 from fastmh.checking.reference import FEWEST_CHANGES, Reference, Untestable, are_continuous
 from fastmh.checking.walking import MOST_ELEMENTS, Log, Walk, copied, patiently
-from fastmh.kernels.custom.functions import first_array, shown
+from fastmh.moves._own.function import first_array, shown
 
 FALSE_ALARMS = 1e-4
 DISCRETE_DRAWS, CONTINUOUS_DRAWS = 200_000, 40_000

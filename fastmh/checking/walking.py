@@ -8,18 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from fastmh import moves
-from fastmh.compiler.compile import as_given
-from fastmh.kernels.custom.functions import (
-    NEVER,
-    LocalFunction,
-    first_array,
-    move_function,
-    name_of,
-    same,
-    shown,
-)
-from fastmh.systems.vectors.trial import unusable
+from fastmh.core.system import System, energy_error
+from fastmh.moves._own import OwnMove
+from fastmh.moves._own.function import arrays_of, first_array, same, shown
+from fastmh.moves.local.function import LocalFunction, never
+from fastmh.systems.vectors.system import Vectors
+from fastmh.systems.vectors.tuples import TupleVectors
 
 STEPS, STEPS_WATCHING_PROPOSE = 10_000, 2000
 # No stage goes on for longer than this, or copies more elements than this.
@@ -85,39 +79,41 @@ class Log:
 class Walk:
     """`logs` has an entry for each of the user's moves, and `visited` the states in turn, flat."""
 
-    def __init__(self, layout: Any, rng: np.random.Generator) -> None:
-        problem, self.layout, self.rng = layout.problem, layout, rng
-        is_function = layout.kind == "function"
-        self.state = (
-            layout.given.example() if is_function else as_given(layout.unpacked_states(layout.arrays)[0, 0])
-        )
-        self.energy_of = layout.energy_at if is_function else layout.energy_of
+    def __init__(self, system: System, rng: np.random.Generator) -> None:
+        problem, self.system, self.rng = system.problem, system, rng
+        self.state = system.state_of(0, 0)
+        if isinstance(system, TupleVectors):
+            self.state = (self.state, *(np.array(array[0, ..., 0]) for array in system.bookkeeping))
         self.energy, self.temperature = self.energy_of(self.state), problem.temperatures[0]
+        listed = problem.moves or []
         self.logs = [
-            Log(move_function(name_of(move, problem.moves), move, problem.args, self.state))
-            for move in problem.moves
-            if isinstance(move, moves.Proposal | moves.Local)
+            Log(move.function(index, problem.args, self.state))
+            for index, move in enumerate(listed)
+            if isinstance(move, OwnMove)
         ]
-        single = any(function.capture.has_float32 for function in layout.functions)
-        self._tolerance = SINGLE_TOLERANCE if single else TOLERANCE
-        self.elements = sum(map(np.size, self.state if isinstance(self.state, tuple) else [self.state]))
-        # A plain random walk stands in for the built-in moves, which also take the chain to new states.
-        wanders = is_function and len(self.logs) < len(problem.moves)
+        self._tolerance = SINGLE_TOLERANCE if system.functions.has_float32 else TOLERANCE
+        self.elements = sum(map(np.size, arrays_of(self.state)))
         visited = [first_array(self.state)]
         for index in patiently(max(100, min(STEPS, MOST_ELEMENTS // self.elements))):
             for log in self.logs:
                 self._try(log, index < STEPS_WATCHING_PROPOSE)
-            if wanders:
-                noise = layout.widths[0] * rng.normal(size=self.elements) / math.sqrt(self.elements)
+            # A plain random walk stands in for the built-in moves, which also take the chain to new states.
+            if isinstance(system, Vectors) and len(self.logs) < len(listed):
+                noise = system.widths[0] * rng.normal(size=self.elements) / math.sqrt(self.elements)
                 state = self.state + noise.reshape(self.state.shape)
                 self._decide(state, self.energy_of(state), 0.0)
             visited.append(first_array(self.state))
         self.visited = np.array(visited).reshape(len(visited), -1)
 
+    def energy_of(self, state: Any) -> float:
+        if isinstance(self.system, Vectors):
+            return self.system.function.of(*arrays_of(state))
+        return self.system.energy_of(state)
+
     def _try(self, log: Log, watch_propose: bool) -> None:
         if watch_propose and isinstance(log.function, LocalFunction):
             state = copied(self.state)
-            log.function.attempt(state, self.rng, *NEVER)
+            log.function.attempt(state, self.rng, never)
             if not _close(state, self.state):
                 log.altered = self.state
         log.tried += 1
@@ -127,7 +123,7 @@ class Walk:
             return
         energy = self.energy_of(state)
         if not energy > -math.inf:
-            raise unusable(energy, state, 0)
+            raise energy_error(energy, state, 0)
         step = Step(self.state, state, log_ratio, energy - self.energy)
         if claimed is not None:
             log.audited += 1
@@ -144,9 +140,9 @@ class Walk:
         self._decide(state, energy, log_ratio)
 
     def _within_bounds(self, state: Any) -> bool:
+        system, states = self.system, np.asarray(first_array(state))[None]
         return (
-            self.layout.problem.bounds is None
-            or self.layout.function.allows(np.asarray(first_array(state))[None])[0]
+            not (isinstance(system, Vectors) and system.function.bounded) or system.function.allows(states)[0]
         )
 
     def _decide(self, state: Any, energy: float, log_ratio: float) -> None:

@@ -9,16 +9,13 @@ import numpy as np
 from numba.core import types
 from numba.extending import intrinsic
 
+from fastmh.compiler.integers import DOES_NOT_FIT
 from fastmh.compiler.precision import PAIRWISE_BLOCK
 from fastmh.simd import LANES, elementary, lanewise, load
 from fastmh.simd.options import KERNEL_OPTIONS, by_type, inline
 
 TOO_LARGE = "compiled code cannot hold an integer this large; compute it with floats, as in 2.0 ** n"
 NEGATIVE_POWER = "compiled code cannot raise an integer to a negative power; use a float, as in 2.0 ** n"
-DOES_NOT_FIT = (
-    "the move gave a value that an array of integers cannot hold, such as a fraction. For real states, give "
-    "a start of floats, and write int(x[0]) where you need an index; to cut a fraction off, write int(value)"
-)
 
 
 def _element(kind: Any) -> Any:

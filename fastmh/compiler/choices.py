@@ -7,7 +7,8 @@ from numba.core import types
 from numba.np.random.generator_core import next_double
 
 import fastmh.compiler.distributions  # noqa: F401 (it adds the other methods)
-from fastmh.compiler.variates import SCALARS, absent, inlined, known, method, up_to
+from fastmh.compiler.per_lane import SCALARS
+from fastmh.compiler.variates import absent, inlined, known, method, up_to
 from fastmh.simd.options import by_type
 
 # Up to this many values are told apart by comparing them with one another.

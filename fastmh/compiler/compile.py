@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -15,10 +15,10 @@ from fastmh.compiler.cloning import call_quietly
 from fastmh.compiler.emitting import routine_for
 from fastmh.compiler.per_lane import EachLaneArgs, each_lane
 from fastmh.compiler.recorded import Recorded, find_recorded
-from fastmh.compiler.user import UserFunction, forget, refusal, remembered
+from fastmh.compiler.user import UserFunction
+from fastmh.compiler.verify import Route, choose_route, is_close, largest, rounding_of
 from fastmh.inputs import require_unmasked
 
-Route = Literal["recorded", "numba", "python"]
 MOST_NODES = 250_000
 
 
@@ -69,15 +69,16 @@ class Compiled:
         self.user = UserFunction(name, function, args, examples)
         self.recorded: Recorded | None = None
         self._bound: list[tuple[list[Blocked], Blocked]] = []
-        self.route: Route = "recorded"
-        reason = self.user.obstacle
-        if reason is None and not self._try_recording(most_nodes):
-            self.route = "numba"
-            reason = self._try_numba()
-        if reason is not None:
-            self.route, self.shape = "python", self._first.shape
+        # Python may be slow, so it is asked only once, unless the shape may follow from the data.
+        is_number = not self.user.obstacle and self.user.remembered(
+            "is a number", lambda: self._first.shape == ()
+        )
+        self.shape = () if is_number else self._first.shape
+        check(np.zeros(self.shape))
+        self.route: Route = "numba"  # while the routes are tried
+        self.route = choose_route(self.user, self._agrees, lambda: self._records(most_nodes))
+        if self.route == "python":
             self.user.use_own_dispatchers()
-            self.user.warn_slow(reason)
 
     def _expected(self, inputs: tuple[Any, ...]) -> np.ndarray:
         result = call_quietly(self.user.python, inputs)
@@ -140,52 +141,28 @@ class Compiled:
 
     def _agrees(self) -> bool:
         """Whether the route that is set gives what Python does."""
-        cases, value_at = self._cases, self._on_bench()
-        sizes = [np.abs(value[np.isfinite(value)], dtype=float).max(initial=0) for _, value in cases]
-        tolerance = 1e-5 if self.user.capture.has_float32 else 1e-9
-        for example, expected in cases:
+        value_at, rounding = self._on_bench(), rounding_of(self.user)
+        # A value near zero may be the difference of two of the usual size.
+        usual = min(1.0, max(largest(expected) for _, expected in self._cases))
+        for example, expected in self._cases:
             try:
                 found = value_at(example)
             except Exception:
                 return False
-            if found.shape != expected.shape or not np.allclose(
-                found, expected, tolerance, tolerance * min(1.0, max(sizes)) + 1e-300, True
-            ):
+            allowed = rounding * (np.abs(expected, dtype=float) + usual) + 1e-300
+            if found.shape != expected.shape or not is_close(found, expected, allowed):
                 return False
         return True
 
-    def _try_recording(self, most_nodes: int) -> bool:
+    def _records(self, most_nodes: int) -> bool:
         def agrees(recorded: Recorded) -> bool:
-            self.recorded, self.shape = recorded, recorded.recording.shape
-            return self._agrees()
+            self.recorded = recorded
+            return recorded.recording.shape == self.shape and self._agrees()
 
         if all(np.asarray(each).dtype == float for each in self._examples[0]):
             shapes = tuple(np.shape(each) for each in self._examples[0])
             self.recorded = find_recorded(self.user.capture, shapes, most_nodes, agrees)
         return self.recorded is not None
-
-    def _try_numba(self) -> str | None:
-        """Why numba's route cannot be taken, if it cannot. Python may be slow, so it is asked only once."""
-
-        def find() -> tuple[tuple[int, ...], str | None]:
-            self.shape = self._first.shape
-            try:
-                return (
-                    self.shape,
-                    None if self._agrees() else "compiled, it gave another value than in Python",
-                )
-            except Exception as error:
-                return self.shape, refusal(error)
-
-        capture = self.user.capture
-        inputs = tuple((np.shape(each), np.asarray(each).dtype.str) for each in self._examples[0])
-        key = ("numba", capture.key, inputs)
-        self.shape, reason = remembered(key, find)
-        # The shape of a result that is not a scalar may follow from the data.
-        if self.shape or not capture.portable:
-            forget(key)
-        self._check(np.zeros(self.shape))
-        return reason
 
     def _routine(self, inputs: list[Blocked], output: Blocked, host: Host, live: Any) -> Routine:
         if self.recorded is not None:

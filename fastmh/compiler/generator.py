@@ -66,6 +66,18 @@ def save_generator(rng: Any, saved: np.ndarray, row: int) -> None:
     _copy(_row(saved, row), _words(rng))
 
 
+class AsCompiled(np.random.Generator):
+    """NumPy's generator, but with the compiled one's values where the two only share their distributions."""
+
+    def integers(  # type: ignore[override]
+        self, low: Any, high: Any = None, size: Any = None, dtype: Any = np.int64, endpoint: bool = False
+    ) -> Any:
+        return np.asarray(super().integers(low, high, size, endpoint=endpoint)).astype(dtype)[()]
+
+    def multivariate_normal(self, mean: Any, cov: Any) -> Any:  # type: ignore[override]
+        return super().multivariate_normal(mean, cov, method="cholesky")
+
+
 def load_numpy(rng: np.random.Generator, words: np.ndarray) -> np.random.Generator:
     """Give a generator that runs on SFC64 the state in these words."""
     marked, spare = divmod(int(words[SPARE]), 2**32)

@@ -1,13 +1,17 @@
-"""The kernel that calls a scalar function for each lane in turn."""
+"""Calling a user's function for one lane at a time: getting its inputs, and storing what it returns."""
 
 from typing import Any
 
 import numpy as np
 from numba.core import types
+from numba.core.imputils import impl_ret_borrowed
+from numba.extending import intrinsic
 
 from fastmh.backend.args import Args, Array
 from fastmh.backend.kernel import allocating_kernel
 from fastmh.simd.options import by_type
+
+SCALARS = types.Number | types.Boolean
 
 
 def take(sources: Any, copies: Any, lane: int) -> Any:
@@ -38,23 +42,71 @@ def _take(sources: Any, copies: Any, lane: Any) -> Any:
     return copy
 
 
-def put(output: Any, lane: int, value: Any) -> None:
-    """Write a number, array, list or tuple to one lane of the output."""
+def rows_of(arrays: Any, lane: int) -> Any:
+    """`arrays[lane]`, of an array or of each in a tuple."""
+
+
+@by_type(rows_of)
+def _rows_of(arrays: Any, lane: Any) -> Any:
+    if isinstance(arrays, types.Array):
+        return lambda arrays, lane: arrays[lane]
+    if len(arrays) == 1:
+        return lambda arrays, lane: (arrays[0][lane],)
+    return lambda arrays, lane: (arrays[0][lane],) + rows_of(arrays[1:], lane)  # noqa: RUF005
+
+
+def put(output: Any, lane: int, value: Any) -> Any:
+    """Write a number, array, list or tuple to one lane. Return False if it is NaN, or integers changed it."""
 
 
 @by_type(put)
 def _put(output: Any, lane: Any, value: Any) -> Any:
-    def put_scalar(output: Any, lane: int, value: Any) -> None:
-        output.flat[lane] = value
+    may_round = isinstance(output.dtype, types.Float)
 
-    def put_many(output: Any, lane: int, value: Any) -> None:
-        values, lanes = np.asarray(value), output.shape[-1]
+    def put_number(output: Any, lane: int, value: Any) -> bool:
+        flat = output.flat
+        flat[lane] = value
+        return (value if may_round else flat[lane]) == value
+
+    def put_array(output: Any, lane: int, value: Any) -> bool:
+        values, flat, lanes = np.asarray(value), output.flat, output.shape[-1]
         if values.size * lanes != output.size:
             raise ValueError("a function's result changed its shape")
-        for i, each in enumerate(values.flat):
-            output.flat[i * lanes + lane] = each
+        # Counting vectorises better than `and`.
+        source, changed = values.flat, 0
+        for i in range(values.size):
+            at, each = i if lanes == 1 else i * lanes + lane, source[i]
+            flat[at] = each
+            changed += (each if may_round else flat[at]) != each
+        return changed == 0
 
-    return put_scalar if isinstance(value, types.Number | types.Boolean) else put_many
+    return put_number if isinstance(value, SCALARS) else put_array
+
+
+def with_log_ratio(result: Any, paired: bool) -> Any:
+    """What a proposal returned, as (y, log_ratio). `paired`, which is compiled in, says that it has both."""
+
+
+@by_type(with_log_ratio)
+def _with_log_ratio(result: Any, paired: Any) -> Any:
+    if not isinstance(paired, types.Literal):
+        return None
+    if not paired.literal_value:
+        return lambda result, paired: (result, 0.0)
+    if isinstance(result[1], SCALARS):
+        return lambda result, paired: (result[0], float(result[1]))
+    return lambda result, paired: (result[0], float(result[1].item()))
+
+
+@intrinsic
+def not_none(typer: Any, value: Any) -> Any:
+    """The value, in a type that numba can index. If it is None, that raises TypeError."""
+    kind = value.type if isinstance(value, types.Optional) else value
+
+    def emit(context: Any, builder: Any, sig: Any, values: Any) -> Any:
+        return impl_ret_borrowed(context, builder, kind, context.cast(builder, values[0], value, kind))
+
+    return kind(value), emit
 
 
 class EachLaneArgs(Args):

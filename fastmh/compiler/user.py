@@ -1,6 +1,7 @@
 """A user's function as captured for one run: its arguments, its effects, and why it may need Python."""
 
 import contextlib
+import functools
 import inspect
 import linecache
 import warnings
@@ -54,6 +55,24 @@ def required_parameters(function: Callable[..., Any]) -> int:
     return sum(each.kind <= each.POSITIONAL_OR_KEYWORD and each.default is each.empty for each in parameters)
 
 
+def require_signature(function: Callable[..., Any], count: int, complaint: str) -> None:
+    """Refuse a function that cannot take so many arguments. A built-in one may not say what it takes."""
+    try:
+        signature = inspect.signature(getattr(function, "py_func", function), follow_wrapped=False)
+    except (TypeError, ValueError):
+        return
+    try:
+        signature.bind(*[None] * count)
+    except TypeError as error:
+        raise ValueError(f"{complaint}: {error}") from None
+
+
+def _form(value: Any) -> Any:
+    return (
+        tuple(map(_form, value)) if isinstance(value, tuple) else (np.shape(value), np.asarray(value).dtype)
+    )
+
+
 def args_for(function: Callable[..., Any], inputs: int, args: tuple[Any, ...]) -> tuple[Any, ...]:
     """`args` if the function requires more than its inputs, and otherwise nothing."""
     return args if required_parameters(function) > inputs else ()
@@ -95,6 +114,11 @@ class UserFunction:
     def seconds(self, seconds: float) -> None:
         self._pace[0] = seconds / self._size
 
+    def remembered(self, what: str, find: Callable[[], Known]) -> Known:
+        """What `find` gave earlier in the process for the same code and the same types of input."""
+        key = (what, self.capture.key, _form(self._examples[0]))
+        return remembered(key, find) if self.capture.portable else find()
+
     def has_changed(self) -> bool:
         """Whether its data is no longer what was captured, as may happen before `extend`."""
         captures = self.capture, Capture(*self._given)
@@ -107,7 +131,7 @@ class UserFunction:
             np.array_equal(call_quietly(self.python, inputs), value, True) for inputs, value in self.known
         )
 
-    @property
+    @functools.cached_property
     def obstacle(self) -> str | None:
         """What rules out compiling it, whatever numba would say."""
         if self.capture.random:

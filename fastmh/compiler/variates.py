@@ -19,10 +19,10 @@ from numpy.exceptions import AxisError
 from numpy.linalg import LinAlgError
 
 from fastmh.compiler.generator import HALF, LOW_HALF, MARK, GeneratorType
+from fastmh.compiler.per_lane import SCALARS
 from fastmh.simd.options import by_type
 from fastmh.simd.words import wide_product
 
-SCALARS = types.Number | types.Boolean
 ONE = np.uint64(1)
 OPTIONS = {"forceinline": True, "error_model": "numpy"}
 

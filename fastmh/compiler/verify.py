@@ -1,19 +1,100 @@
-"""Comparing a value from compiled code with Python's, at a state that a run has reached."""
+"""Choosing how to run a user's function, and comparing compiled code with Python, then and during a run.
+
+numba accepts some code that it runs differently: `np.subtract(x, x[0], x)` zeroes a row, then reads it.
+"""
 
 import math
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
 
 import numpy as np
 
 from fastmh.compiler.cloning import call_quietly
-from fastmh.compiler.user import UserFunction
+from fastmh.compiler.user import UserFunction, refusal
 from fastmh.errors import EnergyError
 
+Route = Literal["recorded", "numba", "python"]
 # The relative gap that rounding explains. Python rounds single-precision data sooner than compiled code does.
 ROUNDING, SINGLE_ROUNDING = 1e-9, 1e-4
 # Inputs are shaken by these relative amounts, and a gap of up to SCATTER times the effect is put down to
 # a function that amplifies rounding.
 SHAKES, SCATTER = np.geomspace(1e-15, 1e-11, 9), 10
+DIFFERS = (
+    "compiled, it gave another result than in Python. The usual cause is an update that reads a view of "
+    "what it writes: give it a copy"
+)
+
+
+def choose_route(
+    user: UserFunction, numba_agrees: Callable[[], bool], records: Callable[[], bool] = lambda: False
+) -> Route:
+    """The fastest route on which the function gives what it does in Python. If that is Python, warn.
+
+    Each callback compiles the function in its own way, and says whether the result agrees with Python.
+    """
+
+    def why_not_numba() -> str | None:
+        try:
+            return None if numba_agrees() else DIFFERS
+        except Exception as error:
+            return refusal(error)
+
+    reason = user.obstacle
+    if reason is None and records():
+        return "recorded"
+    # Python may be slow, so it is asked only once.
+    reason = reason or user.remembered("numba", why_not_numba)
+    if reason is None:
+        return "numba"
+    user.warn_slow(reason)
+    return "python"
+
+
+def rounding_of(user: UserFunction) -> float:
+    return SINGLE_ROUNDING if user.capture.has_float32 else ROUNDING
+
+
+def largest(values: np.ndarray) -> float:
+    """The largest size of a finite value."""
+    return np.abs(values, dtype=float).max(initial=0, where=np.isfinite(values))
+
+
+@np.errstate(all="ignore")
+def is_close(found: np.ndarray, expected: np.ndarray, allowed: Any) -> bool:
+    """Whether no gap is larger than allowed. NaN matches NaN, and an infinity itself."""
+    near = (np.abs(np.subtract(found, expected, dtype=float)) <= allowed) & np.isfinite(expected)
+    return bool((near | (found == expected) | (np.isnan(found) & np.isnan(expected))).all())
+
+
+@np.errstate(all="ignore")
+def same_effects(
+    arrays: Sequence[np.ndarray],
+    in_python: Callable[[], list[np.ndarray]],
+    compiled: Callable[[], list[np.ndarray]],
+    trials: int,
+) -> bool:
+    """Whether two forms of a move give the same, several times over. What they change is put back."""
+
+    def put_back(saved: list[np.ndarray]) -> None:
+        for array, values in zip(arrays, saved, strict=True):
+            array[...] = values
+
+    start = [array.copy() for array in arrays]
+    try:
+        for trial in range(trials):
+            before = [array.copy() for array in arrays] if trial else start
+            outcomes = [np.array(each) for each in in_python()]
+            put_back(before)
+            for found, expected in zip(compiled(), outcomes, strict=True):
+                # Any move may draw its random numbers in single precision.
+                allowed = SINGLE_ROUNDING * max(1, largest(expected)) if expected.dtype.kind == "f" else 0
+                if not is_close(found, expected, allowed):
+                    return False
+    except Exception:
+        pass  # No chain need ever come to these states, and one that does will raise it.
+    finally:
+        put_back(start)
+    return True
 
 
 def _in_python(user: UserFunction, inputs: tuple[Any, ...], found: np.ndarray) -> np.ndarray:
@@ -42,23 +123,24 @@ def require_same_value(
 ) -> None:
     """Raise unless compiled code's value, `found`, is Python's.
 
-    A gap below `negligible` does not count, and values above `ceiling` are all alike.
+    A gap below `negligible` does not count, and values above `ceiling` or not finite are all alike.
     """
     found = np.array(found, float)
     expected = _in_python(user, inputs, found)
+
+    def capped(values: np.ndarray) -> np.ndarray:
+        return np.where(values > -math.inf, np.minimum(values, ceiling), ceiling)
+
+    ours, theirs = capped(found), capped(expected)
+    allowed = negligible + rounding_of(user) * largest(theirs)
+    if is_close(ours, theirs, allowed):
+        return
+    rng = np.random.default_rng(0)
     with np.errstate(all="ignore"):
-        ours, theirs = np.fmin(found, ceiling), np.fmin(expected, ceiling)
-        gaps, finite = np.abs(ours - theirs), np.isfinite(theirs)
-        gaps = np.where(np.isfinite(ours) | finite, gaps, 0.0)
-        rounding = SINGLE_ROUNDING if user.capture.has_float32 else ROUNDING
-        allowed = negligible + rounding * np.abs(theirs).max(initial=0, where=finite)
-        if (gaps <= allowed).all():
-            return
-        rng = np.random.default_rng(0)
         for amount in SHAKES:
-            shaken = np.fmin(_in_python(user, _shaken(inputs, amount, rng), found), ceiling)
+            shaken = capped(_in_python(user, _shaken(inputs, amount, rng), found))
             allowed = np.fmax(allowed, SCATTER * np.abs(shaken - theirs))
-    if (gaps <= allowed).all() or user.has_changed():
+    if is_close(ours, theirs, allowed) or user.has_changed():
         return
     try:
         call_quietly(user.python, inputs)

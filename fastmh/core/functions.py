@@ -30,6 +30,11 @@ class UserFunctions:
     def calls_python(self) -> bool:
         return "python" in self.routes
 
+    @property
+    def has_float32(self) -> bool:
+        """Whether any has data in single precision, and so rounds far more than usual."""
+        return any(user.capture.has_float32 for user in self.all)
+
     def add(
         self,
         user: UserFunction,

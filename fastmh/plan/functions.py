@@ -5,8 +5,11 @@ import functools
 import numpy as np
 
 from fastmh import moves
+from fastmh.compiler.capture import Capture
 from fastmh.core.problem import Problem
+from fastmh.moves._own import OwnMove
 from fastmh.moves.base import Move
+from fastmh.plan.own_states import OwnStates
 from fastmh.run.simulation import Plan
 from fastmh.simd import LANES
 from fastmh.systems.vectors.energy import Energy, start_states
@@ -16,30 +19,62 @@ from fastmh.systems.vectors.system import Vectors
 HEAVY_DATA = 2000
 # Up to here a random walk that has learnt the covariance is as good as anything, and hardest to fool.
 FEW_COORDINATES = 4
+# A `Proposal` copies states out of the lanes and back, which for larger ones costs more than lanes gain.
+MOST_PROPOSED_IN_LANES = 16
 SCATTERED_STATES = 128
 # An annealing ends this far below the differences between good states, so that it also polishes the best.
 COLDEST = 1e-7
 
 
 def plan_function(problem: Problem) -> Plan:
-    starts = start_states(problem).astype(float)
-    few = problem.chains and problem.chains * len(problem.temperatures) < 3
+    given = problem.moves or []
     # In random order, chains in one vector would have to visit the same coordinates.
-    apart = any(getattr(move, "order", None) == "random" for move in problem.moves or ())
-    energy = Energy(problem, starts, 1 if few or apart else LANES)
-    chosen = problem.moves or _default_moves(energy)
-    # A trajectory goes much further than a step of a walk.
-    far = any(hasattr(move, "gradient") for move in chosen)
+    apart = any(getattr(move, "order", None) == "random" for move in given)
+    if any(isinstance(move, OwnMove) for move in given):
+        states = OwnStates(problem)
+        in_lanes = not apart and _own_moves_suit_lanes(problem, states.starts)
+        energy, system = states.energy_and_system(LANES if in_lanes else 1)
+        in_lanes &= energy.compiled.route == "recorded"
+        chains, lanes = _chains_and_lanes(problem, energy) if in_lanes else (problem.chains or 4, 1)
+        temperature_range = functools.partial(states.temperature_range, energy)
+    else:
+        starts = start_states(problem).astype(float)
+        few = problem.chains and problem.chains * len(problem.temperatures) < 3
+        energy = Energy(problem, starts, 1 if few or apart else LANES)
+        system = functools.partial(Vectors, function=energy, starts=starts)
+        chains, lanes = _chains_and_lanes(problem, energy)
+        temperature_range = functools.partial(_temperature_range, energy, starts[0])
+    chosen = given or _default_moves(energy)
+    first_round, swap_interval = _pace(chosen, energy)
     return Plan(
-        functools.partial(Vectors, function=energy, starts=starts),
-        *_chains_and_lanes(problem, energy),
+        system,
+        chains,
+        lanes,
         moves=chosen,
-        temperature_range=lambda system: _temperature_range(energy, starts[0]),
-        first_round=256 if energy.compiled.route == "python" else 512 if far else 1024,
-        swap_interval=2 if far else 16,
+        temperature_range=lambda system: temperature_range(),
+        first_round=first_round,
+        swap_interval=swap_interval,
         keeps_states=True,
         polishes=True,
     )
+
+
+def _pace(chosen: list[Move], energy: Energy) -> tuple[int, int]:
+    """The steps in the first round, and between swaps. The further a step goes, the fewer."""
+    if any(isinstance(move, moves.Local) and move.attempts is None for move in chosen):
+        return 64, 4
+    trajectories = any(hasattr(move, "gradient") for move in chosen)
+    first_round = 256 if energy.compiled.route == "python" else 512 if trajectories else 1024
+    return first_round, 2 if trajectories else 16
+
+
+def _own_moves_suit_lanes(problem: Problem, starts: np.ndarray) -> bool:
+    """A small real state gains from having its energy in lanes, unless the move is slow."""
+    slots = (problem.chains or LANES) * len(problem.temperatures)
+    if starts.dtype != float or starts[0].size > MOST_PROPOSED_IN_LANES or slots < LANES // 2:
+        return False
+    own = (move for move in problem.moves or () if isinstance(move, OwnMove))
+    return all(isinstance(move, moves.Proposal) and Capture(move.f).transparent for move in own)
 
 
 def _chains_and_lanes(problem: Problem, energy: Energy) -> tuple[int, int]:

@@ -1,33 +1,21 @@
 """A user's target as a compiled energy, with its starts and bounds checked."""
 
-import inspect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from fastmh.compiler.cloning import call_quietly
 from fastmh.compiler.compile import Bench, Compiled, as_given
+from fastmh.compiler.user import require_signature
 from fastmh.core.problem import Problem
 from fastmh.errors import EnergyError
 from fastmh.inputs import numeric_array
-from fastmh.targets import USE_LOGARITHMS, Function
+from fastmh.targets import USE_LOGARITHMS, as_function
 
 PROBES = 3
 UNKNOWN_COST = 200  # per coordinate
-
-
-def _as_energy(target: Function) -> Callable[..., Any]:
-    function = target.function
-
-    def of_log_density(x: Any, *args: Any) -> Any:
-        return -function(x, *args)
-
-    def of_density(x: Any, *args: Any) -> Any:
-        return -np.log(function(x, *args))
-
-    return {"energy": function, "log density": of_log_density, "density": of_density}[target.form]
 
 
 def start_states(problem: Problem) -> np.ndarray:
@@ -68,25 +56,14 @@ def _require_number(result: np.ndarray) -> None:
         )
 
 
-def _require_signature(function: Callable[..., Any], args: tuple[Any, ...]) -> None:
-    try:
-        signature = inspect.signature(getattr(function, "py_func", function), follow_wrapped=False)
-    except (TypeError, ValueError):
-        return
-    try:
-        signature.bind(None, *args)
-    except TypeError as error:
-        raise ValueError(f"the target cannot be called with a state and {len(args)} args: {error}") from None
-
-
 class Energy:
     """The energy function of a problem, for states like `starts`. `further` are examples of more inputs."""
 
     def __init__(self, problem: Problem, starts: np.ndarray, lanes: int, further: Sequence[Any] = ()) -> None:
-        target = (
-            problem.target if isinstance(problem.target, Function) else Function(problem.target, "energy")
+        target, count = as_function(problem.target), len(problem.args)
+        require_signature(
+            target.function, 1 + count, f"the target cannot be called with a state and {count} args"
         )
-        _require_signature(target.function, problem.args)
         self.form, self.shape, self.size = target.form, starts.shape[1:], starts[0].size
         self.target, self.reads_bookkeeping = target, len(further) > 0
         self.bounded = problem.bounds is not None
@@ -97,7 +74,7 @@ class Energy:
             )
         examples = [(state, *further) for state in (as_given(starts[0]), *self.near(starts[0]))]
         self.compiled = Compiled(
-            "target", _as_energy(target), problem.args, examples, lanes, check=_require_number
+            "target", target.as_energy(), problem.args, examples, lanes, check=_require_number
         )
         if self.form == "density":
             self._require_in_range(starts[:1] if further else starts, further)
@@ -127,6 +104,17 @@ class Energy:
         return [
             as_given(each) for each in np.clip(state + steps, (state + self.low) / 2, (state + self.high) / 2)
         ]
+
+    def of(self, state: Any, *bookkeeping: np.ndarray) -> float:
+        """The energy of one state of any type, or inf if it is out of bounds."""
+        if self.bounded and not self.allows(np.asarray(state)[None])[0]:
+            return math.inf
+        inputs = (state, *bookkeeping) if self.reads_bookkeeping else (state,)
+        try:
+            return self.compiled.value(inputs).item()
+        except Exception:
+            call_quietly(self.compiled.user.python, inputs)  # Python's own error says more.
+            raise
 
     def at(self, states: np.ndarray) -> np.ndarray:
         """The energies of (n, size) states that no chain is in. Where compiled code fails they are NaN."""

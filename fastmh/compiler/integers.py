@@ -6,7 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from fastmh.compiler.arithmetic import DOES_NOT_FIT
+DOES_NOT_FIT = (
+    "the move gave a value that an array of integers cannot hold, such as a fraction. For real states, give "
+    "a start of floats, and write int(x[0]) where you need an index; to cut a fraction off, write int(value)"
+)
 
 
 class DoesNotFit(ValueError):

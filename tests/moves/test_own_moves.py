@@ -357,5 +357,5 @@ def test_a_global_set_of_occupied_sites_is_refused():
 def test_a_compiled_move_is_paced_like_other_code_of_the_users():
     """Its steps may turn slow at any state, so none may run where it would hold up Ctrl-C."""
     settings = {"chains": 1, "args": (), "temperatures": np.ones(1), "seed": 1, "bounds": None}
-    request = make_problem(models.Finite(np.zeros(5)), None, move=Proposal(custom.around), **settings)
-    assert simulation_for(request).calls_numba
+    problem = make_problem(models.Finite(np.zeros(5)), None, move=Proposal(custom.around), **settings)
+    assert "numba" in simulation_for(problem).system.functions.routes

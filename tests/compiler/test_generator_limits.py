@@ -12,7 +12,7 @@ from numba.core.errors import TypingError
 import fastmh
 import fastmh.compiler.choices
 from fastmh.compiler import generator
-from tests.test_generator import seeded
+from tests.compiler.test_generator import seeded
 
 NAN, INF = np.nan, np.inf
 ORDINARY = [0.3, 0.5, 1.0, 2.5, 11.0, 80.0]

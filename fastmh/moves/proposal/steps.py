@@ -1,0 +1,229 @@
+"""The steps of a `Proposal`: the user proposes a whole state, and the target's energy decides."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastmh.backend.args import Args, Array, Static, Streams, Vector
+from fastmh.backend.kernel import allocating_kernel, call, call_each, pointer
+from fastmh.backend.routine import Routine
+from fastmh.backend.table import Blocked, per_block
+from fastmh.compiler.generator import load_generator, new_generator, save_generator
+from fastmh.compiler.integers import DOES_NOT_FIT
+from fastmh.compiler.per_lane import put, take, with_log_ratio
+from fastmh.core.mover import Mover
+from fastmh.core.one_at_a_time import OneAtATime, one_at_a_time
+from fastmh.core.random import random_buffer
+from fastmh.core.system import System, column
+from fastmh.errors import EnergyError
+from fastmh.moves._own import OwnMove
+from fastmh.moves._own.caller import CallArgs, Caller, Snapshots, snapshots_of
+from fastmh.moves._own.function import trial_rng
+from fastmh.simd import inline, load, view
+from fastmh.simd.words import blend
+from fastmh.systems.vectors.system import Vectors
+from fastmh.systems.vectors.trial import Trial
+
+# Copying a state of up to this many numbers onto itself costs less than a mispredicted branch.
+SMALL = 32
+
+
+class ProposeArgs(Args):
+    calls: CallArgs
+    old: tuple[Array]  # the chains' states, lane last
+    copy: tuple[Array]  # room for one of them
+    new: Array
+    log_ratio: Array
+    paired: Static[bool]  # whether the function returns (y, log_ratio)
+
+
+@allocating_kernel
+def _propose(args: ProposeArgs, _: int) -> None:
+    """Fill `new` and `log_ratio` by calling the user's function for each chain."""
+    calls, rng = args.calls, new_generator()
+    function, extra = calls.function
+    for lane in range(calls.live):
+        calls.busy[0] = lane + 1
+        load_generator(rng, calls.generators, lane)
+        result = function(take(args.old, args.copy, lane)[0], rng, *extra)
+        proposed, log_ratio = with_log_ratio(result, args.paired)
+        if log_ratio != log_ratio:
+            raise EnergyError("the move's log_ratio is NaN")
+        # What is ruled out need not be a state at all.
+        if not put(args.new, lane, proposed) and log_ratio > -math.inf:
+            raise ValueError(DOES_NOT_FIT)
+        args.log_ratio[lane] = log_ratio
+        save_generator(rng, calls.generators, lane)
+    calls.busy[0] = 0
+
+
+class Proposer(Caller):
+    def __init__(self, move: OwnMove, system: System, mover: Mover, old: Blocked, new: Blocked) -> None:
+        self.old, self.new, self.log_ratio = old, new, mover.fields.scratch((system.lanes,))
+        super().__init__(move, system, mover)
+        example = self.state_of(0, 0)
+        with np.errstate(all="ignore"):
+            self.function.advance(example, trial_rng())
+            self.paired = self.function.is_pair(self.function.user.python(example, trial_rng()))
+
+    def state_of(self, block: int, lane: int) -> Any:
+        return column(self.old, block, lane)
+
+    def compiled(self, calls: CallArgs) -> Routine:
+        example = self.state_of(0, 0)
+        args = ProposeArgs(
+            calls=calls,
+            old=(self.old,),
+            copy=(self.mover.fields.scratch(example.shape, example.dtype),),
+            new=self.new,
+            log_ratio=self.log_ratio,
+            paired=self.paired,
+        )
+        return _propose(args)
+
+    def in_python(self, block: int, lane: int, rng: np.random.Generator) -> None:
+        state, _, log_ratio = self.function.advance(self.state_of(block, lane), rng)
+        self.log_ratio[block, lane] = log_ratio
+        if log_ratio > -math.inf:
+            self.new[block, ..., lane] = state
+            if self.new.dtype.kind != "f" and (self.new[block, ..., lane] != state).any():
+                raise ValueError(DOES_NOT_FIT)
+
+    def try_out(self, run: Callable[[], Any], block: int) -> list[np.ndarray]:
+        run()
+        np.copyto(self.old[block], self.new[block], where=self.log_ratio[block] > -math.inf)
+        return [self.old[block], self.log_ratio[block]]
+
+
+class Proposals(Args):
+    propose: Routine
+    log_ratio: Array
+
+
+@inline
+def _propose_in_lanes(move: Proposals, x: Array, y: Array, streams: Streams) -> tuple[Vector, Streams]:
+    call(move.propose, 0)
+    return load(move.log_ratio, 0), streams
+
+
+class OneChain(Proposals):
+    trial: Trial
+    energy: Array
+    size: int
+    small: Static[bool]
+
+
+@inline
+def _propose_for_one(move: OneChain, lane: int, attempt: int, columns: Any, at: int) -> Any:
+    call(move.propose, 0)
+    trial, energy, allowed = move.trial, math.inf, move.log_ratio[0] > -math.inf
+    if trial.bounded:
+        for i in range(move.size):
+            allowed &= (trial.y[i] >= trial.low[i]) & (trial.y[i] <= trial.high[i])
+    if allowed:
+        call(trial.evaluate, 0)
+        energy = trial.energy[0]
+    return energy - move.energy[0], move.log_ratio[0], None, energy
+
+
+@inline
+def _settle_one(move: OneChain, lane: int, accept: bool, energy: float) -> None:
+    x, y = move.trial.x, move.trial.y
+    if move.small or accept:
+        source = pointer(blend(accept, np.int64(y.ctypes.data), np.int64(x.ctypes.data)), x.dtype.type)
+        for i in range(move.size):
+            x[i] = source[i]
+    move.energy[0] = view(blend(accept, view(energy, np.int64), view(move.energy[0], np.int64)), np.float64)
+
+
+def on_function(move: OwnMove, system: Vectors, mover: Mover) -> Routine:
+    proposer = Proposer(move, system, mover, system.shaped(system.x), system.shaped(system.y))
+    propose, log_ratio = proposer.routine(), proposer.log_ratio
+    if system.wide:
+        return system.whole_state(mover, _propose_in_lanes, Proposals(propose=propose, log_ratio=log_ratio))
+    chain = OneChain(
+        propose=propose,
+        log_ratio=log_ratio,
+        trial=system.trial,
+        energy=system.energy,
+        size=system.size,
+        small=system.size <= SMALL,
+    )
+    steps = OneAtATime(
+        acceptance=mover.acceptance,
+        random=random_buffer(mover.fields, mover.rule),
+        move=chain,
+        propose=_propose_for_one,
+        settle=_settle_one,
+    )
+    return one_at_a_time(steps)
+
+
+class OnModel(Proposals):
+    model: Snapshots
+    old: Array  # the states and the energies before the step
+    old_energy: Array
+    rejected: Array  # one flag: whether any chain has gone back to its old state
+    live: int
+
+
+@inline
+def _go_back(move: OnModel, lane: int, accept: bool, change: None) -> None:
+    if not accept:
+        move.rejected[0] = 1
+        for i in range(move.old.shape[0]):
+            move.model.states[i, lane] = move.old[i, lane]
+
+
+@inline
+def _load_proposals(move: OnModel) -> None:
+    """Make the proposed states the chains' own, which is how a system finds their energies."""
+    call_each(move.model.fetch)
+    for lane in range(move.live):
+        move.old_energy[lane] = move.model.energy[lane]
+        for i in range(move.old.shape[0]):
+            move.old[i, lane] = move.model.states[i, lane]
+    call(move.propose, 0)
+    for lane in range(move.live):
+        _go_back(move, lane, move.log_ratio[lane] > -math.inf, None)
+    call_each(move.model.load)
+    move.rejected[0] = 0
+
+
+@inline
+def _rise(move: OnModel, lane: int, attempt: int, columns: Any, at: int) -> Any:
+    return move.model.energy[lane] - move.old_energy[lane], move.log_ratio[lane], None, None
+
+
+@inline
+def _load_outcomes(move: OnModel) -> None:
+    if move.rejected[0]:
+        call_each(move.model.load)
+
+
+def on_model(move: OwnMove, system: System, mover: Mover) -> Routine:
+    (model, states), fields = snapshots_of(system), mover.fields
+    old: Any = fields.scratch(states.shape[1:], states.dtype)
+    old[...] = states
+    proposer = Proposer(move, system, mover, old, states)
+    args = OnModel(
+        propose=proposer.routine(),
+        log_ratio=proposer.log_ratio,
+        model=model,
+        old=old.reshape(model.states.shape),
+        old_energy=fields.scratch((system.lanes,)),
+        rejected=fields.scratch((1,), np.int64),
+        live=per_block(system.live),
+    )
+    steps = OneAtATime(
+        acceptance=mover.acceptance,
+        random=random_buffer(fields, mover.rule),
+        move=args,
+        begin=_load_proposals,
+        propose=_rise,
+        settle=_go_back,
+        end=_load_outcomes,
+    )
+    return one_at_a_time(steps)
