@@ -13,7 +13,7 @@ from fastmh.models.particles import BALL, CLOSE_PACKING, Particles, wrapped
 from fastmh.moves._volume import Volume
 from fastmh.run.simulation import Plan
 from fastmh.systems.particles.crystal import BASIS, Lattice, lattice_steps, neighbour_distance
-from fastmh.systems.particles.overlaps import Separator
+from fastmh.systems.particles.overlaps import separator
 from fastmh.systems.particles.system import ParticleSystem
 
 DEFAULT_CHAINS, BYTES_PER_PARTICLE = 4, 150
@@ -143,7 +143,7 @@ def _place_by_default(system: ParticleSystem) -> None:
             f"density={model.density:g} is impossible: cores of diameter {cores.min():g} are close "
             f"packed at {CLOSE_PACKING[model.dim] / cores.min() ** model.dim:g}"
         )
-    separate = Separator(system.grid, model)
+    separate = separator(system.grid, model.kinds)
     lattice = functools.cache(lambda may_tilt: Lattice(model.size, model.box, may_tilt))
 
     def scatter(block: int, near: Lattice, rng: np.random.Generator, distance: float) -> None:

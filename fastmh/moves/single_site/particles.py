@@ -10,13 +10,13 @@ from fastmh.core.mover import Mover
 from fastmh.core.one_at_a_time import OneAtATime, one_at_a_time
 from fastmh.moves._uniform_steps import uniform_steps
 from fastmh.simd import inline
+from fastmh.systems.particles.configuration import spacing
 from fastmh.systems.particles.movable import (
     Movable,
     Trial,
     energy_change,
     finish_moving,
     move_if,
-    spacing,
     start_moving,
 )
 from fastmh.systems.particles.system import ParticleSystem
@@ -43,7 +43,7 @@ def _begin(move: SweepArgs) -> None:
 def _propose(move: SweepArgs, lane: int, attempt: int, columns: tuple[Array, ...], at: int) -> Any:
     x, y, z, choice = columns
     i = np.uint64((choice[at] + 0.5) * move.order.size) if move.at_random else np.uint64(move.order[attempt])
-    width = 2 * move.step[0] * spacing(move.particles)
+    width = 2 * move.step[0] * spacing(move.particles.state)
     rise, trial = energy_change(move.particles, i, (width * x[at], width * y[at], width * z[at]))
     return rise, None, None, trial
 
@@ -61,7 +61,7 @@ def _end(move: SweepArgs) -> None:
 def bind(system: ParticleSystem, mover: Mover, at_random: bool) -> Routine:
     grid, fields = system.grid, mover.fields
     longest = system.model.box.max() / 2 / system.spacing if grid.all_pairs else LONGEST_STEP
-    step, random = uniform_steps(mover, system.free_path[0, 0], longest, ACCEPTANCE)
+    step, random = uniform_steps(mover, system.state.free_path[0, 0], longest, ACCEPTANCE)
     # A sweep goes through the cells as they were at the start, which keeps neighbours in the cache. An order
     # that followed the state would be biased.
     order = fields.add("order", (grid.size,), np.uint32)

@@ -15,7 +15,7 @@ from fastmh.backend.kernel import kernel
 from fastmh.backend.routine import Routine
 from fastmh.core.fields import Fields
 from fastmh.models.particles import Particles
-from fastmh.simd import LANES, floor, fma, inline, lane_numbers, lanewise, rint, select
+from fastmh.simd import LANES, fma, inline, lane_numbers, lanewise, rint
 from fastmh.simd.compress import compress_store
 from fastmh.simd.value import Value, rarely
 from fastmh.simd.vector import Memory
@@ -44,6 +44,7 @@ class Cells(Args):
     ys: Array
     zs: Array
     labels: Array
+    drift: Array  # the furthest that a particle may have gone along an axis since the sort
 
 
 class Pairs(Args):
@@ -59,13 +60,6 @@ def empty_pairs(zeros: Callable[[tuple[int]], Array], size: int) -> Pairs:
     # A particle may be near one image of another before a move, and near a second image after it.
     shape = (2 * size + 2 * BATCH,)
     return Pairs(squares=zeros(shape), moved=zeros(shape), tags=zeros(shape))
-
-
-@lanewise
-def wrap(x: Value, edge: Value) -> Value:
-    """A coordinate's image in [0, edge)."""
-    inside = x - edge * floor(x / edge)
-    return select((inside >= 0.0) & (inside < edge), inside, 0.0)
 
 
 @lanewise
@@ -92,7 +86,7 @@ def load_point(array: Memory) -> Point:
 
 class SortArgs(Args):
     cells: Cells
-    state: Array
+    positions: Array
     box: Array
     labels: Array  # of each particle
 
@@ -100,8 +94,8 @@ class SortArgs(Args):
 @kernel
 def _sort(args: SortArgs, _: int) -> None:
     """A counting sort of the particles by cell."""
-    cells, state, starts, places = args.cells, args.state, args.cells.starts, args.cells.places
-    flat = state.shape[1] == 2
+    cells, positions, starts, places = args.cells, args.positions, args.cells.starts, args.cells.places
+    flat, cells.drift[0] = positions.shape[1] == 2, 0.0
     for axis in range(3):
         edge = args.box[axis] if axis < args.box.size else DEPTH
         cells.edges[axis], cells.per_edge[axis] = edge, 1 / edge
@@ -110,19 +104,19 @@ def _sort(args: SortArgs, _: int) -> None:
     for cell in range(starts.size):
         starts[cell] = 0
     # Each cell is counted two entries further on. Summing moves that back by one, and filling by another.
-    for i in range(len(state)):
-        layer = 0 if flat else min(int(state[i, 2] * per_z), nz - 1)
-        row = layer * ny + min(int(state[i, 1] * per_y), ny - 1)
-        places[i] = row * nx + min(int(state[i, 0] * per_x), nx - 1)
+    for i in range(len(positions)):
+        layer = 0 if flat else min(int(positions[i, 2] * per_z), nz - 1)
+        row = layer * ny + min(int(positions[i, 1] * per_y), ny - 1)
+        places[i] = row * nx + min(int(positions[i, 0] * per_x), nx - 1)
         starts[places[i] + 2] += 1
     total = 0
     for cell in range(starts.size):
         total += starts[cell]
         starts[cell] = total
-    for i in range(len(state)):
+    for i in range(len(positions)):
         place = starts[places[i] + 1]
         starts[places[i] + 1], places[i] = place + 1, place
-        put_at(cells, place, (state[i, 0], state[i, 1], DEPTH / 2 if flat else state[i, 2]))
+        put_at(cells, place, (positions[i, 0], positions[i, 1], DEPTH / 2 if flat else positions[i, 2]))
         cells.labels[place] = args.labels[i]
 
 
@@ -195,9 +189,9 @@ class Grid:
     """A system's cells, and the room for the pairs that are found in them."""
 
     def __init__(
-        self, fields: Fields, model: Particles, state: Array, box: Array, counts: tuple[int, ...]
+        self, fields: Fields, model: Particles, positions: Array, box: Array, counts: tuple[int, ...]
     ) -> None:
-        self.state, self.box, self.size, self.kinds = state, box, model.size, len(model.labels)
+        self.positions, self.box, self.size, self.kinds = positions, box, model.size, len(model.labels)
         self.all_pairs, padded = counts == (1, 1, 1), (model.size + 2 * LANES,)
         usual_run = model.size / (counts[1] * counts[2]) * 2 * model.cutoffs.max() / model.box[0]
         self._stride = 2 * LANES if usual_run < SHORT_RUN and not self.all_pairs else LANES
@@ -205,6 +199,7 @@ class Grid:
             counts=counts,
             **{name: fields.scratch((3,)) for name in ("edges", "per_edge", "per_cell")},
             starts=fields.scratch((counts[0] * counts[1] * counts[2] + 2,), np.uint32),
+            drift=fields.scratch((1,)),
             places=fields.scratch((model.size,), np.uint32),
             **{name: fields.scratch(padded) for name in ("xs", "ys", "zs", "labels")},
         )
@@ -212,7 +207,9 @@ class Grid:
         self.sort = self.sort_with(model.kinds)
 
     def sort_with(self, labels: np.ndarray) -> Routine:
-        return _sort(SortArgs(cells=self.cells, state=self.state, box=self.box, labels=labels.astype(float)))
+        return _sort(
+            SortArgs(cells=self.cells, positions=self.positions, box=self.box, labels=labels.astype(float))
+        )
 
     def scan(self, found: Pairs, *, squares: bool = True, moved: bool = False, tags: bool = False) -> Scan:
         return Scan(

@@ -1,4 +1,4 @@
-"""The kernels that measure a whole state: its energy or virial, its enthalpy, its pressure and g(r)."""
+"""The kernels that measure a whole state: its enthalpy, its pressure and g(r)."""
 
 import math
 from typing import Any
@@ -14,7 +14,6 @@ from fastmh.simd import (
     convert,
     exp,
     gather,
-    inline,
     lane_sum,
     lanewise,
     load,
@@ -25,56 +24,37 @@ from fastmh.simd import (
 )
 from fastmh.simd.value import Value
 from fastmh.systems.particles.cells import Pairs, live
-from fastmh.systems.particles.pairs import as_number, as_word
+from fastmh.systems.particles.configuration import (
+    Configuration,
+    as_number,
+    as_word,
+    shortest_edge,
+    spacing,
+    volume_of,
+)
 from fastmh.systems.particles.survey import Jumps
 
 # Contacts are counted over at most this fraction of the free path. More gives less noise and more bias.
 CONTACT_RANGE = 0.75
 
 
-@inline
-def volume_of(box: Array) -> float:
-    return box[0] * box[1] * (box[2] if box.size == 3 else 1.0)
-
-
-@inline
-def shortest_edge(box: Array) -> float:
-    return min(box[0], box[1], box[box.size - 1])
-
-
-class TotalArgs(Args):
-    pair_sum: Routine
-    tail: float  # what the pairs beyond the cutoff add, times the volume
-    box: Array
-
-
-@kernel
-def total(args: TotalArgs, _: int) -> int:
-    """The energy or the virial, from scratch."""
-    return as_word(as_number(call(args.pair_sum, 0)) + args.tail / volume_of(args.box))
-
-
 class EnthalpyArgs(Args):
-    enthalpy: Array
-    energy: Array
-    box: Array
+    state: Configuration
     pressure: float
+    enthalpy: Array
 
 
 @kernel
 def enthalpy(args: EnthalpyArgs, _: int) -> None:
     """Set E + PV, which swaps weigh at constant pressure."""
-    args.enthalpy[0] = args.energy[0] + args.pressure * volume_of(args.box)
+    args.enthalpy[0] = args.state.energy[0] + args.pressure * volume_of(args.state.box)
 
 
 class ImpulseArgs(Args):
+    state: Configuration
     pairs: Pairs
     jumps: Jumps
     mixed: Static[bool]  # whether there are several kinds
-    box: Array
-    beta: Array
-    free_path: Array
-    spacing_per_edge: float
 
 
 @lanewise
@@ -90,9 +70,9 @@ def impulses(args: ImpulseArgs, count: int) -> int:
     That of a jump at r is T r (1 - exp(-height/T)) times the pairs per unit distance on its lower side. This
     density is extrapolated from the pairs nearby, with the weights that are exact for any cubic.
     """
-    widest = CONTACT_RANGE * args.free_path[0] * args.spacing_per_edge * args.box[0]
-    beta, half_box, jumps = args.beta[0], shortest_edge(args.box) / 2, args.jumps.radius.shape[1]
-    virial = splat(0.0)
+    state, jumps, virial = args.state, args.jumps.radius.shape[1], splat(0.0)
+    widest = CONTACT_RANGE * state.free_path[0] * spacing(state)
+    beta, half_box = state.beta[0], shortest_edge(state.box) / 2
     for jump in range(jumps):
         for i in range(0, count, LANES):
             wanted = live(i, count)
@@ -109,25 +89,22 @@ def impulses(args: ImpulseArgs, count: int) -> int:
 
 
 class PressureArgs(Args):
+    state: Configuration
     pressure: Array
     density: Array
-    size: int
-    box: Array
-    beta: Array
-    virial: Array
-    total_virial: Routine | None  # None if `virial` is up to date
+    total_virial: Routine | None  # None if `state.virial` is up to date
     total_impulse: Routine | None  # None if the potential has no jumps
 
 
 @kernel
 def pressure(args: PressureArgs, _: int) -> None:
     """Set the density, and the pressure by the virial theorem."""
-    virial = as_number(call(args.total_virial, 0)) if args.total_virial else args.virial[0]
+    state, size, volume = args.state, len(args.state.positions), volume_of(args.state.box)
+    virial = as_number(call(args.total_virial, 0)) if args.total_virial else state.virial[0]
     if args.total_impulse:
         virial += as_number(call(args.total_impulse, 0))
-    volume = volume_of(args.box)
-    args.density[0] = args.size / volume
-    args.pressure[0] = (args.size / args.beta[0] + virial / args.box.size) / volume
+    args.density[0] = size / volume
+    args.pressure[0] = (size / state.beta[0] + virial / state.box.size) / volume
 
 
 class ShellArgs(Args):

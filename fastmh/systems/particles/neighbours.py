@@ -4,6 +4,7 @@ The cells are not updated when a particle moves: it keeps its place, unwrapped, 
 searches look further by the greatest distance that any particle has drifted.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,56 +13,61 @@ from fastmh.backend.args import Args, Array
 from fastmh.backend.kernel import kernel
 from fastmh.backend.routine import Routine
 from fastmh.simd import fma, inline, lanewise
-from fastmh.systems.particles.cells import Point, Scan, load_point, probe_at, scan
+from fastmh.systems.particles.cells import Cells, Pairs, Point, Scan, load_point, probe_at, scan
 
 
 class Search(Args):
-    """The question that a `neighbours` routine answers. Its caller fills it in."""
+    """Whatever is within reach of either point is found."""
 
     point: Array
-    moved: Array  # for a move, a second point; what is near either one is found
+    moved: Array
     reach: Array
-    drift: Array  # the furthest that a particle has gone along any axis since the sort
 
 
-def empty_search(zeros: Any) -> Search:
-    return Search(point=zeros((3,)), moved=zeros((3,)), reach=zeros((1,)), drift=zeros((1,)))
+class Neighbours(Args):
+    """To find those of a point: call `sort`, set `search.reach`, and then `aim` and call `find`."""
+
+    cells: Cells
+    sort: Routine
+    search: Search
+    find: Routine  # fills `found`, and returns the number of pairs; its n is added to their tags
+    found: Pairs
+
+
+class FindArgs(Search):
+    scan: Scan
 
 
 @lanewise
-def aim(search: Any, point: Point, moved: Point) -> None:
+def aim(near: Any, point: Point, moved: Point) -> None:
     for axis in range(3):
-        search.point.store(axis, point[axis])
-        search.moved.store(axis, moved[axis])
-
-
-class NeighbourArgs(Args):
-    scan: Scan
-    search: Search
+        near.search.point.store(axis, point[axis])
+        near.search.moved.store(axis, moved[axis])
 
 
 @lanewise
 def _probe(args: Any, base: Any) -> Any:
-    point, moved = load_point(args.search.point), load_point(args.search.moved)
-    return probe_at(args.scan.cells, point, moved, args.search.reach.load(0, 1), base)
+    return probe_at(
+        args.scan.cells, load_point(args.point), load_point(args.moved), args.reach.load(0, 1), base
+    )
 
 
 @kernel
-def _among_all(args: NeighbourArgs, base: int) -> int:
+def _among_all(args: FindArgs, base: int) -> int:
     """Look at every particle."""
     first = np.int64(0)
     return scan(args.scan, _probe(args, base), (0.0, 0.0, 0.0), first, args.scan.cells.places.size, first)
 
 
 @inline
-def _span(args: NeighbourArgs, axis: int) -> tuple[int, float, int]:
+def _span(args: FindArgs, axis: int) -> tuple[int, float, int]:
     """Along an axis: the first cell to look in, the shift to its image, and how many cells to look in."""
-    search, cells = args.search, args.scan.cells
-    low = high = search.point[axis]
+    cells = args.scan.cells
+    low = high = args.point[axis]
     if args.scan.keeps_moved:
-        low, high = min(low, search.moved[axis]), max(high, search.moved[axis])
+        low, high = min(low, args.moved[axis]), max(high, args.moved[axis])
     scale, count = cells.per_cell[axis], cells.counts[axis]
-    reach = (search.reach[0] + search.drift[0]) * scale + 1e-6
+    reach = (args.reach[0] + cells.drift[0]) * scale + 1e-6
     first, last = int(np.floor(fma(low, scale, -reach))), int(np.floor(fma(high, scale, reach)))
     # The image is nearly always 0 or -1, which the sign tells without a division.
     image = first >> 63
@@ -71,7 +77,7 @@ def _span(args: NeighbourArgs, axis: int) -> tuple[int, float, int]:
 
 
 @kernel
-def _by_row(args: NeighbourArgs, base: int) -> int:
+def _by_row(args: FindArgs, base: int) -> int:
     """Look at a run of places in each row of cells within reach, and again if it wraps round along x."""
     cells, probe, count = args.scan.cells, _probe(args, base), 0
     (nx, ny, nz), (edge_x, edge_y, edge_z) = cells.counts, load_point(cells.edges)
@@ -92,6 +98,10 @@ def _by_row(args: NeighbourArgs, base: int) -> int:
     return count
 
 
-def neighbours(scan: Scan, search: Search) -> Routine:
-    """A routine that fills `scan.found` and returns the number of pairs. Its n is added to their tags."""
-    return (_among_all if scan.all_pairs else _by_row)(NeighbourArgs(scan=scan, search=search))
+def neighbours(scan: Scan, sort: Routine, zeros: Callable[[tuple[int]], Array]) -> Neighbours:
+    point, moved, reach = zeros((3,)), zeros((3,)), zeros((1,))
+    find = (_among_all if scan.all_pairs else _by_row)(
+        FindArgs(scan=scan, point=point, moved=moved, reach=reach)
+    )
+    search = Search(point=point, moved=moved, reach=reach)
+    return Neighbours(cells=scan.cells, sort=sort, search=search, find=find, found=scan.found)

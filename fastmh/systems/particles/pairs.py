@@ -8,42 +8,26 @@ from fastmh.backend.args import Args, Array
 from fastmh.backend.kernel import call, kernel
 from fastmh.backend.routine import Routine
 from fastmh.core.fields import Fields
-from fastmh.simd import inline, lanewise, minimum
+from fastmh.simd import inline, lanewise
 from fastmh.simd.value import Value
 from fastmh.systems.particles.cells import BATCH, Grid, Scan, load_point, point_at, probe_at, scan
+from fastmh.systems.particles.configuration import as_number, as_word, shortest_edge, volume_of
 
 # Cells are looked in as if the reach were this much longer, which covers the rounding of their borders.
 MARGIN = 1 + 1e-6
-
-
-@lanewise
-def as_word(number: Value) -> Value:
-    """A kernel can return only an integer, so it returns a real number's bits, which `as_number` reads."""
-    return number.view(np.int64)
-
-
-@lanewise
-def as_number(word: Value) -> Value:
-    return word.view(np.float64)
 
 
 class PairSumArgs(Args):
     scan: Scan
     sort: Routine
     batch_sum: Routine  # called with the number of pairs in `scan.found`, it returns their sum
-    reach: float
+    reach: float  # it is cut down to half the box, which may have shrunk
+    tail: float  # what the pairs beyond reach add, times the volume
     kinds: int
-    dim: int
+    box: Array
     # For the row in hand: the places that can see the other row, and the square of how far along x they see.
     listed: Array
     sight: Array
-
-
-@lanewise
-def _reach(args: Any) -> Value:
-    """It is cut down to half the box, which may have shrunk."""
-    x, y, z = load_point(args.scan.cells.edges)
-    return minimum(args.reach, minimum(minimum(x, y), z) * 0.5)
 
 
 @lanewise
@@ -57,7 +41,8 @@ def _probe(args: Any, place: Value, reach: Value) -> Any:
 def _among_all(args: PairSumArgs, _: int) -> int:
     """Each particle meets all those at later places."""
     call(args.sort, 0)
-    reach, size, count, total = _reach(args), args.scan.cells.places.size, 0, 0.0
+    reach, size = min(args.reach, shortest_edge(args.box) / 2), args.scan.cells.places.size
+    count, total = 0, args.tail / volume_of(args.box)
     for place in range(size):
         count = scan(args.scan, _probe(args, place, reach), (0.0, 0.0, 0.0), place + 1, size, count)
         if count >= BATCH:
@@ -83,11 +68,12 @@ def _list_facing(args: PairSumArgs, row: int, y: int, z: int, reach: float) -> i
 def _by_row(args: PairSumArgs, _: int) -> int:
     """Each row meets itself and the rows ahead of it. Two rows at a time, most branches are predictable."""
     call(args.sort, 0)
-    cells, reach, count, total = args.scan.cells, _reach(args), 0, 0.0
+    cells, reach = args.scan.cells, min(args.reach, shortest_edge(args.box) / 2)
+    count, total = 0, args.tail / volume_of(args.box)
     (nx, ny, nz), (edge_x, edge_y, edge_z) = cells.counts, load_point(cells.edges)
     per_x, per_y, per_z = load_point(cells.per_cell)
     side = int(reach * MARGIN * per_y) + 1
-    layers = 0 if args.dim == 2 else int(reach * MARGIN * per_z) + 1
+    layers = 0 if args.box.size == 2 else int(reach * MARGIN * per_z) + 1
     for row in range(ny * nz):
         for offset in range(side, (layers + 1) * (2 * side + 1)):
             y, z = row % ny + offset % (2 * side + 1) - side, row // ny + offset // (2 * side + 1)
@@ -110,15 +96,16 @@ def _by_row(args: PairSumArgs, _: int) -> int:
     return as_word(total + as_number(call(args.batch_sum, count)))
 
 
-def pair_sum(fields: Fields, grid: Grid, reach: float, batch_sum: Routine) -> Routine:
+def pair_sum(fields: Fields, grid: Grid, reach: float, batch_sum: Routine, tail: float = 0.0) -> Routine:
     """A routine that hands each pair within reach to `batch_sum` once, and returns the total."""
     args = PairSumArgs(
         scan=grid.scan(grid.found, tags=grid.kinds > 1),
         sort=grid.sort,
         batch_sum=batch_sum,
         reach=reach,
+        tail=tail,
         kinds=grid.kinds,
-        dim=grid.box.shape[1],
+        box=grid.box,
         listed=fields.scratch((grid.size,), np.uint32),
         sight=fields.scratch((grid.size,)),
     )

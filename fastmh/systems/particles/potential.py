@@ -29,8 +29,8 @@ from fastmh.simd import (
     store,
 )
 from fastmh.systems.particles.cells import BATCH, Pairs, empty_pairs, live
+from fastmh.systems.particles.configuration import as_word
 from fastmh.systems.particles.expression import RecordedPair, pair_expression
-from fastmh.systems.particles.pairs import as_word
 
 Term = Literal["energy", "virial"]
 # The function is recorded once for each pair of kinds. With more kinds than this, it is called instead.
@@ -57,7 +57,7 @@ class Called(Args):
     """A potential that could not be recorded for each pair of kinds. The arrays go by a pair's tag."""
 
     formula: Formula
-    call: Static[Callable[..., Any]]  # one of the next two functions
+    typed: Static[bool]  # whether it takes the two types
     first_types: Array
     second_types: Array
     cutoffs: Array
@@ -65,15 +65,15 @@ class Called(Args):
     example: float  # a distance, in cutoffs, at which the function is known to work
 
 
-@inline
-def _call_plain(potential: Called, r: Vector, pair: Vector) -> Vector:
-    return evaluate(potential.formula, (r,))
+@lanewise
+def _inputs(potential: Any, r: Vector, pair: Vector) -> tuple[Vector, ...]:
+    types = (potential.first_types, potential.second_types) if potential.typed else ()
+    return r, *(gather(each, pair) for each in types)
 
 
 @inline
-def _call_with_types(potential: Called, r: Vector, pair: Vector) -> Vector:
-    types = gather(potential.first_types, pair), gather(potential.second_types, pair)
-    return evaluate(potential.formula, (r, *types))
+def _call(potential: Called, r: Vector, pair: Vector) -> Vector:
+    return evaluate(potential.formula, _inputs(potential, r, pair))
 
 
 @lanewise
@@ -88,16 +88,16 @@ def _safe_inputs(potential: Any, square: Vector, tag: Vector, wanted: Vector) ->
 @inline
 def _called_energy(potential: Called, square: Vector, tag: Vector, wanted: Vector) -> Vector:
     r, pair, _, inside = _safe_inputs(potential, square, tag, wanted)
-    return select(inside, potential.call(potential, r, pair) - gather(potential.shifts, pair), 0.0)
+    return select(inside, _call(potential, r, pair) - gather(potential.shifts, pair), 0.0)
 
 
 @inline
 def _called_virial(potential: Called, square: Vector, tag: Vector, wanted: Vector) -> Vector:
     """By central differences, or one-sided ones next to a jump, whose impulse is counted apart."""
     r, pair, cutoff, inside = _safe_inputs(potential, square, tag, wanted)
-    here = potential.call(potential, r, pair)
-    below = potential.call(potential, r * (1 - NUDGE), pair) - here
-    above = here - potential.call(potential, minimum(r * (1 + NUDGE), cutoff), pair)
+    here = _call(potential, r, pair)
+    below = _call(potential, r * (1 - NUDGE), pair) - here
+    above = here - _call(potential, minimum(r * (1 + NUDGE), cutoff), pair)
     smooth = abs(above - below) < abs(above + below) * 0.01
     fall = select(smooth, (above + below) * 0.5, select(abs(above) < abs(below), above, below))
     return select(inside, fall * (1 / NUDGE), 0.0)
@@ -161,7 +161,7 @@ def _called(system: System, model: Particles, shifts: np.ndarray) -> Called:
     formula = Formula("pair", model.pair, model.extra_args(system.problem.args), examples, system.fields)
     return Called(
         formula=formula,
-        call=_call_with_types if typed else _call_plain,
+        typed=typed,
         first_types=first,
         second_types=second,
         cutoffs=cutoffs,

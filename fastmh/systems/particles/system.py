@@ -3,13 +3,11 @@
 import inspect
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from fastmh.backend.args import Args, Array
-from fastmh.backend.kernel import call, kernel
 from fastmh.backend.routine import Routine
 from fastmh.backend.table import Blocked
 from fastmh.compiler.fingerprint import fingerprint
@@ -20,35 +18,21 @@ from fastmh.core.system import Facts, System
 from fastmh.errors import EnergyError
 from fastmh.models.particles import Particles, pairs_within, require_pair_energy
 from fastmh.systems.particles import measurements
-from fastmh.systems.particles.cells import Grid, wrap
+from fastmh.systems.particles.cells import Grid
+from fastmh.systems.particles.configuration import Configuration, reload
 from fastmh.systems.particles.crystal import neighbour_distance
+from fastmh.systems.particles.measurements import (
+    EnthalpyArgs,
+    ImpulseArgs,
+    PressureArgs,
+    RadialArgs,
+    ShellArgs,
+)
 from fastmh.systems.particles.movable import Movable
-from fastmh.systems.particles.neighbours import empty_search, neighbours
-from fastmh.systems.particles.pairs import as_number, pair_sum
+from fastmh.systems.particles.neighbours import neighbours
+from fastmh.systems.particles.pairs import pair_sum
 from fastmh.systems.particles.potential import Potential, Term
 from fastmh.systems.particles.survey import MOST_JUMPS, Survey
-
-
-class LoadArgs(Args):
-    state: Array
-    box: Array
-    energy: Array
-    total_energy: Routine
-    virial: Array
-    total_virial: Routine | None  # None if the virial is not kept
-
-
-@kernel
-def _load(args: LoadArgs, _: int) -> None:
-    """Wrap positions that were changed from outside into the box, and recount the sums."""
-    for i in range(len(args.state)):
-        for axis in range(args.box.size):
-            if not abs(args.state[i, axis]) < np.inf:
-                raise ValueError("the move gave a position that is not finite")
-            args.state[i, axis] = wrap(args.state[i, axis], args.box[axis])
-    args.energy[0] = as_number(call(args.total_energy, 0))
-    if args.total_virial:
-        args.virial[0] = as_number(call(args.total_virial, 0))
 
 
 def _takes_box(function: Any, states: int, args: tuple[Any, ...]) -> bool:
@@ -61,23 +45,10 @@ def _takes_box(function: Any, states: int, args: tuple[Any, ...]) -> bool:
     return names[states : states + 1] == ["box"] or (further > 0 and further != len(args))
 
 
-@dataclass
-class _Settings:
-    """What a store knows a built-in observable by."""
-
-    name: str
-    observable: Any
-
-    def fingerprints(self) -> dict[str, str]:
-        return {f"observables[{self.name!r}]": fingerprint(vars(self.observable))}
-
-
 class ParticleSystem(System):
     """`positions` and `box` are the STATE arrays, without their axis of lanes.
 
     `cells` is the number of cells along three axes, and `place` fills `positions` with the starts.
-    `free_path` is about how far a particle can go before it meets another, in mean spacings: a guess at
-    first, and then the tuned step of the last sweep. Contacts are counted over a part of it.
     """
 
     name = "particles"
@@ -107,32 +78,36 @@ class ParticleSystem(System):
         self.functions.on_examples["pair"] = lambda: np.append(
             self.survey.sample(self.potential), tail_energy
         )
-        self.total_energy = self._total("energy", tail_energy)
         has_virial = measures_pressure and (tail_pressure != 0 or not self.survey.is_flat)
         total_virial = self._total("virial", model.dim * tail_pressure) if has_virial else None
         # A recount of the virial costs half a sweep. Keeping it up to date is cheaper if `pair` is recorded.
         kept = has_virial and moves_keep_virial and self.potential.route == "recorded"
-        self.virial = fields.add("virial", (1,), float, Role.DERIVED if kept else Role.SCRATCH)
-        self.total_virial = total_virial if kept else None  # for a move that must keep `virial` true
+        self.state = Configuration(
+            positions=self.positions,
+            box=self.box,
+            beta=self.beta,
+            cutoff=self.cutoff,
+            spacing_per_edge=self.spacing / model.box[0],
+            free_path=fields.add("free_path", (1,)),
+            energy=self.energy,
+            virial=fields.add("virial", (1,), float, Role.DERIVED if kept else Role.SCRATCH),
+            total_energy=self._total("energy", tail_energy),
+            total_virial=total_virial if kept else None,
+        )
+        # The first guess is most of the gap between hard cores, or else a liquid's usual step.
+        gap = neighbour_distance(model.density, model.dim) - np.diagonal(self.survey.cores).mean()
+        self.state.free_path[...] = np.clip(0.7 * gap / self.spacing, 1e-4, 0.12)
 
         place(self)
-        self.energy[...] = self._evaluate(self.total_energy)
+        self.run(self.load_snapshot())
         self.require_allowed_starts()
         require_pair_energy(model, np.array(self.positions[0]), problem.args)
-        if self.total_virial:
-            self.virial[...] = self._evaluate(self.total_virial)
         self.functions.explainers.append(self._explain_small_box)
-
-        gap = neighbour_distance(model.density, model.dim) - np.diagonal(self.survey.cores).mean()
-        self.free_path = fields.add("free_path", (1,))
-        self.free_path[...] = np.clip(0.7 * gap / self.spacing, 1e-4, 0.12)
         if measures_pressure:
             self._measure_pressure(None if kept else total_virial)
         if model.pressure is not None:
             self.swap_energy = fields.scratch((1,))
-            args = measurements.EnthalpyArgs(
-                enthalpy=self.swap_energy, energy=self.energy, box=self.box, pressure=model.pressure
-            )
+            args = EnthalpyArgs(state=self.state, pressure=model.pressure, enthalpy=self.swap_energy)
             self.update_energy.append(measurements.enthalpy(args))
 
     def _facts(self) -> Facts:
@@ -148,47 +123,27 @@ class ParticleSystem(System):
         )
 
     def _total(self, term: Term, tail: float) -> Routine:
-        pairs = pair_sum(self.fields, self.grid, self.cutoff, self.potential.sum(term, self.grid.found))
-        return measurements.total(measurements.TotalArgs(pair_sum=pairs, tail=tail, box=self.box))
-
-    def _evaluate(self, total: Routine) -> np.ndarray:
-        """(block, lane): the numbers that a routine returns."""
-        blocks = range(self.slots.blocks)
-        try:
-            return np.array([[total(0, block)] for block in blocks], np.int64).view(float)
-        except Exception as error:
-            raise self.functions.explain(error, blocks) from None
+        return pair_sum(self.fields, self.grid, self.cutoff, self.potential.sum(term, self.grid.found), tail)
 
     def movable(self, fields: Fields, repeats: bool) -> Movable:
         """What a move needs to displace single particles. `fields` are its own."""
-        grid, hard, search = self.grid, self.model.is_hard, empty_search(fields.scratch)
+        grid, hard = self.grid, self.model.is_hard
         scan = grid.scan(grid.found, squares=not hard, moved=not hard, tags=grid.kinds > 1 and not hard)
         return Movable(
-            state=self.positions,
-            box=self.box,
-            spacing_per_edge=self.spacing / self.model.box[0],
-            free_path=self.free_path,
-            cutoff=self.cutoff,
+            state=self.state,
+            near=neighbours(scan, grid.sort, fields.scratch),
             kinds=grid.kinds,
             hard=hard,
             repeats=repeats,
-            cells=grid.cells,
-            sort=grid.sort,
-            search=search,
-            neighbours=neighbours(scan, search),
-            energy=self.energy,
             energy_rise=None if hard else self.potential.rise("energy", grid.found),
-            total_energy=self.total_energy,
-            virial=self.virial,
-            virial_rise=self.total_virial and self.potential.rise("virial", grid.found),
-            total_virial=self.total_virial,
+            virial_rise=self.state.total_virial and self.potential.rise("virial", grid.found),
             sweeps=fields.add("sweeps", (1,), np.int64),
             largest=fields.scratch((1,)),
         )
 
     def _measure_pressure(self, total_virial: Routine | None) -> None:
         """Record the pressure, the density and the box."""
-        survey, model, total_impulse = self.survey, self.model, None
+        survey, model, grid, total_impulse = self.survey, self.model, self.grid, None
         if survey.cores.max() > model.box.min() / 2 * (1 - 1e-9):
             raise ValueError(
                 f"box has a side of {model.box.min():g}, which leaves no room to count contacts for the "
@@ -200,30 +155,17 @@ class ParticleSystem(System):
                 "if it looks r up in a table, interpolate between the entries, as np.interp does"
             )
         if survey.jump_reach:
-            contacts = measurements.ImpulseArgs(
-                pairs=self.grid.found,
-                jumps=survey.jumps,
-                mixed=survey.kinds > 1,
-                box=self.box,
-                beta=self.beta,
-                free_path=self.free_path,
-                spacing_per_edge=self.spacing / model.box[0],
-            )
-            total_impulse = pair_sum(
-                self.fields, self.grid, survey.jump_reach, measurements.impulses(contacts)
-            )
+            args = ImpulseArgs(state=self.state, pairs=grid.found, jumps=survey.jumps, mixed=grid.kinds > 1)
+            total_impulse = pair_sum(self.fields, grid, survey.jump_reach, measurements.impulses(args))
         pressure, density = self.fields.scratch((1,)), self.fields.scratch((1,))
-        args = measurements.PressureArgs(
+        sums = PressureArgs(
+            state=self.state,
             pressure=pressure,
             density=density,
-            size=model.size,
-            box=self.box,
-            beta=self.beta,
-            virial=self.virial,
             total_virial=total_virial,
             total_impulse=total_impulse,
         )
-        self.measure.append(measurements.pressure(args))
+        self.measure.append(measurements.pressure(sums))
         self.outputs |= {"pressure": pressure, "density": density, "box": self.fields.arrays["box"]}
 
     def observe(self, name: str, function: Any, states: list[Blocked]) -> tuple[Routine, Blocked]:
@@ -235,40 +177,33 @@ class ParticleSystem(System):
         if len(states) > 1:
             raise ValueError(f"{name!r} is of one state; put it in observables, not pair_observables")
         self.facts.extras[f"{name}.r"] = function.r
-        self.functions.all.append(_Settings(name, function))  # type: ignore[arg-type]
+        # A store knows it by its settings, as it knows a user's function by its code.
+        known = {f"observables[{name!r}]": fingerprint(vars(function))}
+        self.functions.all.append(SimpleNamespace(fingerprints=lambda: known))  # type: ignore[arg-type]
         return self._pair_histogram(function)
 
     def _pair_histogram(self, g: Any) -> tuple[Routine, Blocked]:
         labels, output = self.model.labels, self.fields.scratch((g.bins, 1))
         ideal, shells = g.ideal_counts(labels[self.model.kinds], self.model.box), output[..., 0]
         counted = g.counts_pair(labels[:, None], labels).ravel().astype(float)
-        each = measurements.ShellArgs(
-            pairs=self.grid.found, shells=shells, per_length=g.bins / g.r_max, counted=counted
-        )
+        each = ShellArgs(pairs=self.grid.found, shells=shells, per_length=g.bins / g.r_max, counted=counted)
         pairs = pair_sum(self.fields, self.grid, g.r_max, measurements.count_in_shells(each))
-        args = measurements.RadialArgs(
-            shells=shells, count_pairs=pairs, ideal=ideal, box=self.box, r_max=g.r_max
-        )
+        args = RadialArgs(shells=shells, count_pairs=pairs, ideal=ideal, box=self.box, r_max=g.r_max)
         return measurements.radial_distribution(args), output
 
     def other_examples(self, inputs: tuple[Any, ...]) -> list[tuple[Any, ...]]:
         return [tuple(0.97 * (each[::-1] if each.ndim == 2 else each) for each in inputs)]
 
     def load_snapshot(self) -> list[Routine]:
-        args = LoadArgs(
-            state=self.positions,
-            box=self.box,
-            energy=self.energy,
-            total_energy=self.total_energy,
-            virial=self.virial,
-            total_virial=self.total_virial,
-        )
-        return [_load(args)]
+        return [reload(self.state)]
 
     def recounted(self) -> np.ndarray:  # type: ignore[override]
-        found = self._evaluate(self.total_energy)
+        energy, virial = np.array(self.energy), np.array(self.state.virial)
+        self.run(self.load_snapshot())
+        # The running sums are put back, so that looking changes no bit of the run.
+        found, self.energy[...], self.state.virial[...] = np.array(self.energy), energy, virial
         # A pair at contact may seem to overlap, by a rounding error.
-        return np.where(found == math.inf, self.energy, found)
+        return np.where(found == math.inf, energy, found)
 
     def energy_of(self, state: np.ndarray) -> float:
         return Particles.energy(self.model, state, args=self.problem.args)
