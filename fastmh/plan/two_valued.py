@@ -151,7 +151,7 @@ def temperature_range(model: Binary) -> tuple[float, float]:
     freezing = scale * max(math.sqrt(squares.mean()), 0.5 * math.sqrt(squares.max()))
     ordering = abs(pull.mean()) if np.ndim(model.J) == 0 and model.lattice.is_hypercubic else pull.mean()
     hot = 0.8 * max(freezing, ordering)
-    # A few tiny terms should not leave most of the run frozen.
+    # A low quantile stands for the smallest term, lest a few tiny ones leave most of the run frozen.
     stride = 1 + len(J) // MOST_TERMS
     some = np.concatenate([terms[terms > 1e-12 * scale][::stride].copy() for terms in sizes()])
     smallest = np.quantile(some, 0.15, method="lower")
@@ -162,4 +162,5 @@ def temperature_range(model: Binary) -> tuple[float, float]:
         mean_squares = bond_squares[crowded] / degree[crowded]
         least = scale * mean_squares.min() / math.sqrt(mean_squares.mean())
         smallest = np.clip(least, smallest / MOST_EXTRA_COOLING, smallest)
+    # At the cold end, an excitation of twice the smallest term is present in about one chain in a hundred.
     return float(hot), float(min(hot / 4, 2 * smallest / math.log(100 * size)))

@@ -1,4 +1,4 @@
-"""A model's couplings as lists of neighbours, in the narrowest type that holds its local fields."""
+"""A model's couplings as lists of neighbours or a matrix, and the narrowest type for its local fields."""
 
 import math
 from typing import Any, NamedTuple
@@ -14,9 +14,10 @@ from fastmh.simd.vector import VECTOR_BYTES, aligned_zeros
 STRETCH = 2048
 # The sweep of one chain reads this many consecutive sites at once, from any site on.
 WINDOW = 32
-# A matrix is dense when at least this fraction of it is filled.
+# Once this fraction of a matrix is filled, adding a whole row in vectors beats following a list of bonds.
 DENSE = 1 / 8
-# How far the largest field may exceed the small couplings in an annealing in single precision.
+# An annealing may use single precision while the largest field is within this factor of most couplings,
+# which then keep 10 of their 24 bits.
 SINGLE_PRECISION_RANGE = 2**14
 
 
@@ -31,6 +32,7 @@ def _common_unit(terms: np.ndarray, reach: float) -> float | None:
     def fits(part: float) -> bool:
         return all(whole(terms[piece] * (part / smallest)) for piece in pieces(len(terms)))
 
+    # The unit is the smallest term cut into some number of parts. A few terms rule out most numbers cheaply.
     for some in (terms[:1], terms[-4:], terms[:: len(terms) // 8 + 1]):
         if len(parts) and fits(parts[0]):
             return float(smallest / parts[0])
