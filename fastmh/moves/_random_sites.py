@@ -79,7 +79,7 @@ def random_sites(
     system: Sites, mover: Mover, sites: np.ndarray | None, words: int, may_cycle: bool
 ) -> RandomBuffer:
     """A buffer of `Candidates`, from the rows of `sites` or else from all single sites."""
-    positions = system.arrangement.positions
+    positions: np.ndarray = system.arrangement.positions
     positions = positions.reshape(-1, 1) if sites is None else positions[sites]
     count, ends = positions.shape
 

@@ -237,8 +237,8 @@ def test_observables_see_states_as_users_do():
 def test_an_observable_of_narrow_spins_is_compiled_once(monkeypatch):
     addresses, bind = set(), applying.each_lane
 
-    def noting(**arguments):
-        routine = bind(**arguments)
+    def noting(arguments):
+        routine = bind(arguments)
         addresses.add(routine.table[0, 0])
         return routine
 
