@@ -76,7 +76,7 @@ class Spins(Model):
         super().__init_subclass__(**options)
         for name in TERMS:
             # A term that is a property is read once, and checked like any other.
-            if isinstance(found := getattr(cls, name, None), property):
+            if isinstance(found := getattr(cls, name, None), property | functools.cached_property):
                 setattr(cls, name, once := functools.cached_property(_checking(name, found)))
                 once.__set_name__(cls, name)
 
@@ -202,7 +202,7 @@ class Spins(Model):
         return array.reshape(rows).astype(np.int64 if whole else float, copy=False)
 
 
-def _checking(name: str, term: property) -> Callable[[Spins], Any]:
+def _checking(name: str, term: Any) -> Callable[[Spins], Any]:
     return lambda model: model._checked(name, term.__get__(model))
 
 

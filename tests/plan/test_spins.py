@@ -1,5 +1,7 @@
 """What spin models do by default, and with input that is awkward or wrong."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -38,9 +40,57 @@ def one_twist(a, b, label):
         (models.Spins(GRID, "angle", one_twist, bond_data=np.arange(128) % 30), 1.0, True),
     ],
 )
-def test_clusters_are_chosen_where_they_help(model, temperature, clustered):
+def test_clusters_are_chosen_only_for_unfrustrated_models_that_need_them(model, temperature, clustered):
     chosen = default_moves(Problem(model, np.array([temperature]), 0), Probe(model, ()))
     assert any(isinstance(move, CLUSTERS) for move in chosen) == clustered
+
+
+@pytest.mark.parametrize(
+    ("model", "temperature"),
+    [
+        (models.Ising(lattices.graph(lattices.square(24).bonds)), 2.27),
+        (models.Potts(lattices.square(24), 3), 0.995),
+        (models.Spins(lattices.square(16), "angle", lambda a, b: -np.cos(a - b)), 1.0),
+        (models.Spins(lattices.square(24), [-1, 0, 1], lambda a, b: -a * b), 1.695),
+    ],
+    ids=repr,
+)
+def test_the_clusters_that_are_chosen_beat_sweeps(model, temperature):
+    default, sweeps = (
+        fastmh.sample(model, temperature=temperature, move=move, draws=4000, warmup=1000, rng=1)
+        for move in (None, moves.SingleSite())
+    )
+    fast, slow = (result.estimate(abs(result["magnetization"])) for result in (default, sweeps))
+    assert fast.tau < slow.tau / 3
+    assert_agrees(fast, slow.value, exact_error=slow.error)
+
+
+def test_a_dense_ferromagnet_needs_little_more_memory_than_its_matrix():
+    def run(matrix):
+        return fastmh.sample(models.Ising.from_couplings(matrix), temperature=0.5, draws=5, warmup=5, rng=1)
+
+    size = 1500
+    matrix = (1 - np.eye(size)) * np.add.outer(*[np.linspace(0.4, 0.6, size)] * 2) / size
+    run(matrix[:300, :300])  # compiling is not counted
+    tracemalloc.start()
+    try:
+        run(matrix)
+        assert tracemalloc.get_traced_memory()[1] < 3 * matrix.nbytes
+    finally:
+        tracemalloc.stop()
+
+
+def test_sweeps_of_a_dense_graph_still_show_rival_phases():
+    # Both phases of the mean-field Potts model are stable at its transition.
+    size, q = 200, 10
+    bonds = np.transpose(np.triu_indices(size, 1))
+    couplings = np.resize([0.99, 1.01], len(bonds)) / size
+    model = models.Spins(lattices.graph(bonds), range(q), lambda a, b, J: -J * (a == b), bond_data=couplings)
+    transition = (q - 2) / (2 * (q - 1) * np.log(q - 1))
+    result = fastmh.sample(model, temperature=transition, chains=8, draws=100, warmup=50, rng=1)
+    assert [move["name"] for move in result.info["moves"]] == ["SingleSite"]
+    largest = np.array([np.bincount(state).max() / size for state in result.final])
+    assert largest[::2].min() > 0.7 and largest[1::2].min() < 0.3 and not result.converged
 
 
 @pytest.mark.parametrize(
@@ -68,8 +118,14 @@ def test_cold_chains_are_not_stuck_with_stripes_or_vortices(model, move):
 
 def test_a_first_order_transition_is_not_hidden():
     model = models.Potts(lattices.square(32), 30)
-    result = fastmh.sample(model, temperature=1 / np.log(1 + 30**0.5), draws=500, warmup=200, rng=1)
-    assert not result.converged
+    transition = 1 / np.log(1 + 30**0.5)
+    at, above = (
+        fastmh.sample(model, temperature=factor * transition, draws=500, warmup=200, rng=1)
+        for factor in (1, 1.3)
+    )
+    order = at["magnetization"].mean(1)
+    assert order[::2].min() > 0.9 and order[1::2].max() < 0.1
+    assert above.converged and not at.converged
 
 
 def test_a_lattice_gas_does_not_start_in_its_metastable_phase():
