@@ -72,6 +72,7 @@ def bind(system: ParticleSystem, mover: Mover, at_random: bool) -> Routine:
         acceptance=mover.acceptance,
         random=random,
         attempts=grid.size,
+        hard=particles.hard,
         move=SweepArgs(particles=particles, step=step, at_random=at_random, order=order),
         begin=_begin,
         propose=_propose,

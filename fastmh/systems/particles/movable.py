@@ -16,7 +16,7 @@ from fastmh.systems.particles.cells import Point, point_at, put_at
 from fastmh.systems.particles.configuration import Configuration, as_number, spacing, wrap
 from fastmh.systems.particles.neighbours import Neighbours, aim
 
-# The running sums are recounted after this many sweeps, which then costs a few thousandths of the time. They
+# The running sums are recounted after this many sweeps, so seldom that it costs almost nothing. They
 # are also recounted after a change that exceeds the energy by this factor, and so has rounded its digits off.
 RECOUNT_INTERVAL, CANCELLATION = 256, 1e3
 
