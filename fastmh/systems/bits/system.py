@@ -108,8 +108,10 @@ class Bits(TwoValued):
             for words, chains in zip(np.asarray(self.bits), self.slots.chain, strict=True):
                 packing(tiling, words, given[chains % len(given)].T.ravel())()
         magnetization = self.outputs["magnetization"] = fields.scratch((self.lanes,))
-        self._counts = fields.scratch((self.strips, 2, LANES))
-        self.update_energy.append(self._measuring(self.lattice, self.energy, magnetization, problem.team))
+        counts = fields.scratch((self.strips, 2, LANES))
+        self.update_energy.append(
+            self._measuring(self.lattice, counts, self.energy, magnetization, problem.team)
+        )
 
     def _signs(self) -> np.uint64 | np.ndarray:
         negative, tiling = np.asarray(self.model.J) < 0, self.tiling
@@ -135,12 +137,12 @@ class Bits(TwoValued):
                 words[lane :: self.lanes] = ALL_BITS if values[lane] > 0 else 0
 
     def _measuring(
-        self, lattice: PackedLattice, energy: Blocked, magnetization: Blocked, team: Team
+        self, lattice: PackedLattice, counts: Array, energy: Array, magnetization: Array, team: Team
     ) -> Routine:
-        count_strip = _count_strip(CountArgs(lattice=lattice, counts=self._counts))
+        count_strip = _count_strip(CountArgs(lattice=lattice, counts=counts))
         args = MeasureArgs(
             count_strips=in_parts(self.fields, team, count_strip, self.strips),
-            counts=self._counts,
+            counts=counts,
             coupling=self.coupling,
             field=self.field,
             bonds=self.model.lattice.n_bonds,
@@ -156,12 +158,8 @@ class Bits(TwoValued):
         """Room for a byte per spin, which is taken only if a snapshot is asked for."""
         return self.fields.scratch((self.size * self.lanes + OVERRUN,), np.int8)
 
-    @functools.cached_property
-    def _unpack(self) -> Routine:
-        return unpacking(self.tiling, self.bits, self._bytes)
-
     def snapshot(self) -> tuple[list[Routine], Blocked]:
-        return [self._unpack], self.shaped(self._bytes)
+        return [unpacking(self.tiling, self.bits, self._bytes)], self.shaped(self._bytes)
 
     def load_snapshot(self) -> list[Routine]:
         return [self.check_snapshot(), packing(self.tiling, self.bits, self._bytes), *self.update_energy]
@@ -175,5 +173,6 @@ class Bits(TwoValued):
     def exact_energies(self, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
         lattice = self.tiling.lattice(arrays["bits"].view(Blocked), self.lattice.signs)
         energy, magnetization = np.empty_like(self.energy), np.empty_like(self.energy)
-        self.run([self._measuring(lattice, energy, magnetization, Team(1))])
+        counts = np.empty((len(energy), self.strips, 2, LANES)).view(Blocked)
+        self.run([self._measuring(lattice, counts, energy, magnetization, Team(1))])
         return np.asarray(energy)

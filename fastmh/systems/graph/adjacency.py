@@ -1,7 +1,7 @@
 """A model's couplings as lists of neighbours or a matrix, and the narrowest type for its local fields."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -76,15 +76,6 @@ def _as_rows(
     return matrix, terms[:count], np.array(sums)
 
 
-class Bonds(NamedTuple):
-    """`GraphState` describes the first three."""
-
-    order: np.ndarray
-    first: np.ndarray
-    neighbours: np.ndarray
-    couplings: np.ndarray
-
-
 class Adjacency:
     """`matrix` is symmetric: sparse, or if `dense` an array with rows of `width`.
 
@@ -132,8 +123,8 @@ class Adjacency:
             size = len(self.matrix)
             self.matrix, self.dense = scipy.sparse.csr_array(self.matrix[:, :size]), False
 
-    def in_sweep_order(self, many_chains: bool) -> Bonds:
-        """One chain visits the sites as they are numbered. Many need lists of bonds, but in any order."""
+    def in_sweep_order(self, many_chains: bool) -> tuple[np.ndarray, ...]:
+        """`GraphState`'s order, first, neighbours and couplings. One chain takes the sites as numbered."""
         matrix, order = self.matrix, np.arange(len(self.h), dtype=np.uint32)
         if many_chains:
             self.make_sparse()
@@ -142,8 +133,8 @@ class Adjacency:
             order = order[np.lexsort((order & 1, np.diff(self.matrix.indptr), order // STRETCH))]
             matrix = self.matrix[order]
         if self.dense:
-            return Bonds(order, np.zeros(1, np.uint64), np.zeros(1, np.uint32), matrix.reshape(-1))
-        return Bonds(order, matrix.indptr.astype(np.uint64), matrix.indices.astype(np.uint32), matrix.data)
+            return order, np.zeros(1, np.uint64), np.zeros(1, np.uint32), matrix.reshape(-1)
+        return order, matrix.indptr.astype(np.uint64), matrix.indices.astype(np.uint32), matrix.data
 
     def in_field_type(self, couplings: np.ndarray) -> np.ndarray:
         """An integer may wrap round here, but the fields that it is added to still come out right."""

@@ -25,12 +25,15 @@ class GraphState(Args):
     fields: Array  # h plus the sum of J times each neighbour, in multiples of `unit`
     level: Array  # the energy less `offset`, in multiples of `unit`
     energy: Array
+    magnetization: Array
     size: int
     lanes: Static[int]
     dense: Static[bool]
     order: Array
     first: Array
     neighbours: Array  # the other end of each bond
+    couplings: Array  # of each bond; these and `h` are doubles, scaled as `Adjacency` says
+    h: Array
     unit: float
     offset: float
     gap: int  # the higher value of a spin less the lower
@@ -57,57 +60,43 @@ def set_energy(state: Any) -> None:
     state.energy.store(0, state.level.load(0, state.lanes) * state.unit + state.offset)
 
 
-class RecountArgs(Args):
-    state: GraphState
-    # Both are doubles, and `gap` times their multiples of `unit`.
-    couplings: Array
-    h: Array
-
-
 @kernel
-def recount(args: RecountArgs, _: int) -> None:
+def recount(state: GraphState, _: int) -> None:
     """Set the local fields and the energy from the spins."""
-    state, shrink = args.state, 1.0 / args.state.gap
+    shrink = 1.0 / state.gap
     level = zero = zeros(state, np.float64)
     for k in range(state.size):
         site = state.order[k]
-        field = zero + args.h[site]
+        field = zero + state.h[site]
         if state.dense:
             total, row = splat(0.0), k * state.fields.size
             for i in range(0, state.size, LANES):
-                total = fma(load(args.couplings, row + i), load(state.spins, i, np.float64), total)
+                total = fma(load(state.couplings, row + i), load(state.spins, i, np.float64), total)
             field += lane_sum(total)
         else:
             for bond in range(state.first[k], state.first[k + 1]):
                 neighbour = convert(load_row(state, state.spins, state.neighbours[bond]), np.float64)
-                field = fma(neighbour, args.couplings[bond], field)
+                field = fma(neighbour, state.couplings[bond], field)
         store_row(state.fields, site, field * shrink)
         # The fields count each bond at both of its ends, but h only once.
-        level -= convert(load_row(state, state.spins, site), np.float64) * (field + args.h[site]) * 0.5
+        level -= convert(load_row(state, state.spins, site), np.float64) * (field + state.h[site]) * 0.5
     store(state.level, 0, level * shrink)
     set_energy(state)
 
 
-class MagnetizeArgs(Args):
-    spins: Array
-    size: int
-    lanes: Static[int]
-    magnetization: Array
-
-
 @lanewise
-def _by_chain(args: Any, sums: Value) -> Value:
-    return fold(sums.astype(np.int32), args.lanes).astype(np.float64)
+def _by_chain(state: Any, sums: Value) -> Value:
+    return fold(sums.astype(np.int32), state.lanes).astype(np.float64)
 
 
 @kernel
-def magnetize(args: MagnetizeArgs, _: int) -> None:
+def magnetize(state: GraphState, _: int) -> None:
     """Set each chain's mean spin. The spins are added as whole vectors of bytes, whatever the lanes."""
     none, run = splat(np.int8(0)), RUN * VECTOR_BYTES
-    total = _by_chain(args, none)
-    for first in range(0, args.spins.size, run):
+    total = _by_chain(state, none)
+    for first in range(0, state.spins.size, run):
         sums = none
-        for i in range(first, min(first + run, args.spins.size), VECTOR_BYTES):
-            sums += load(args.spins, i)
-        total += _by_chain(args, sums)
-    store(args.magnetization, 0, total / args.size)
+        for i in range(first, min(first + run, state.spins.size), VECTOR_BYTES):
+            sums += load(state.spins, i)
+        total += _by_chain(state, sums)
+    store(state.magnetization, 0, total / state.size)

@@ -13,7 +13,7 @@ from fastmh.core.system import Facts
 from fastmh.simd.vector import VECTOR_BYTES
 from fastmh.systems._two_valued import TwoValued, Uniform
 from fastmh.systems.graph.adjacency import Adjacency
-from fastmh.systems.graph.state import GraphState, MagnetizeArgs, RecountArgs, magnetize, recount
+from fastmh.systems.graph.state import GraphState, magnetize, recount
 
 
 class Graph(TwoValued):
@@ -32,7 +32,7 @@ class Graph(TwoValued):
         measured: bool,
     ) -> None:
         super().__init__(problem, fields, facts)
-        self.adjacency, self.bonds = adjacency, adjacency.in_sweep_order(self.wide)
+        self.adjacency, self._bonds = adjacency, adjacency.in_sweep_order(self.wide)
         length = -(-self.size * self.lanes // VECTOR_BYTES) * VECTOR_BYTES if self.wide else adjacency.width
         self.spins = fields.add("spins", (length,), np.int8, Role.STATE)
         local_fields = fields.add("fields", (length,), adjacency.field_type, Role.DERIVED)
@@ -41,12 +41,13 @@ class Graph(TwoValued):
             self._draw_starts(uniform)
         else:
             fields.set_by_chain(self.shaped(self.spins), given)
-        self.state, self.recount = self._bind(self.spins, local_fields, level, self.energy)
+        self._magnetization = fields.scratch((self.lanes,))
+        self.state = self._state(self.spins, local_fields, level, self.energy)
+        self.recount = recount(self.state)
         self.run([self.recount])
         if measured:
-            means = self.outputs["magnetization"] = fields.scratch((self.lanes,))
-            args = MagnetizeArgs(spins=self.spins, size=self.size, lanes=self.lanes, magnetization=means)
-            self.measure.append(magnetize(args))
+            self.outputs["magnetization"] = self._magnetization
+            self.measure.append(magnetize(self.state))
 
     def _draw_starts(self, uniform: Uniform) -> None:
         for block, values in enumerate(self.uniform_starts(uniform)):
@@ -60,25 +61,26 @@ class Graph(TwoValued):
             if not np.isnan(values).all():
                 np.copyto(spins, np.nan_to_num(values).astype(np.int8), where=~np.isnan(values))
 
-    def _bind(self, spins: Array, fields: Array, level: Array, energy: Array) -> tuple[GraphState, Routine]:
-        """These arrays as a state, and the routine that sets the other three from the spins."""
-        adjacency, bonds = self.adjacency, self.bonds
-        state = GraphState(
+    def _state(self, spins: Array, fields: Array, level: Array, energy: Array) -> GraphState:
+        order, first, neighbours, couplings = self._bonds
+        return GraphState(
             spins=spins,
             fields=fields,
             level=level,
             energy=energy,
+            magnetization=self._magnetization,
             size=self.size,
             lanes=self.lanes,
-            dense=adjacency.dense,
-            order=bonds.order,
-            first=bonds.first,
-            neighbours=bonds.neighbours,
-            unit=adjacency.unit,
+            dense=self.adjacency.dense,
+            order=order,
+            first=first,
+            neighbours=neighbours,
+            couplings=couplings,
+            h=self.adjacency.h,
+            unit=self.adjacency.unit,
             offset=self.model.offset,
             gap=self.high - self.low,
         )
-        return state, recount(RecountArgs(state=state, couplings=bonds.couplings, h=adjacency.h))
 
     def snapshot(self) -> tuple[list[Routine], Blocked]:
         return [], self.shaped(self.spins)
@@ -91,5 +93,5 @@ class Graph(TwoValued):
 
     def exact_energies(self, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
         fields, level, energy = map(np.empty_like, (self.state.fields, self.state.level, self.energy))
-        self.run([self._bind(arrays["spins"].view(Blocked), fields, level, energy)[1]])
+        self.run([recount(self._state(arrays["spins"].view(Blocked), fields, level, energy))])
         return np.asarray(energy)

@@ -27,7 +27,7 @@ def bind(system: Graph, mover: Mover) -> Routine:
     args = many_chains.SweepArgs(
         state=system.state,
         accept=accept,
-        pushes=adjacency.in_field_type(system.bonds.couplings),
+        pushes=adjacency.in_field_type(system.state.couplings),
         both=system.high + system.low,
         streams=fields.streams(),
         clock=fields.add("clock", (1,), np.int64),
