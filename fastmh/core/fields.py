@@ -87,7 +87,7 @@ class Fields:
 
     def with_role(self, *roles: Role) -> dict[str, Blocked]:
         """The arrays of these roles. No more can be added, since the caller would never hear of them."""
-        self._listed.update(roles)
+        self._listed.update(set(roles) - {Role.SCRATCH})
         return {name: array for name, array in self.arrays.items() if self.roles[name] in roles}
 
     def _keys(self, name: str) -> np.ndarray:

@@ -1,6 +1,8 @@
 """What a run knows of a model: its states as arrays in blocks, and the routines that measure them."""
 
+import functools
 import math
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
@@ -62,7 +64,8 @@ class System:
         self.swap_energy = self.energy  # E + PV at constant pressure
         self.fault = fields.scratch((2,))  # see `Acceptance`
         self.functions = UserFunctions()
-        self.functions.explainers.append(self._explain_fault)
+        # A strong reference would keep a finished run's arrays until the next garbage collection.
+        self.functions.explainers.append(functools.partial(System._explain_fault, weakref.proxy(self)))
         # These make `energy` and `swap_energy` true, if the moves do not keep them so.
         self.update_energy: list[Routine] = []
         # These run next at each draw, and fill `outputs` (lane last). Neither list may alter the chain.

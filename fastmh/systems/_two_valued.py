@@ -35,9 +35,6 @@ class TwoValued(System):
         super().__init__(problem, fields)
         self.model, self.size, self.facts = problem.target, problem.target.size, facts
         self.low, self.high = map(int, self.model.values)
-        # No energy here can be unusable. The explainer refers back to the system, and so would keep a
-        # finished run's arrays, which may fill the memory, until the next garbage collection.
-        self.functions.explainers.clear()
 
     def uniform_starts(self, uniform: Uniform) -> np.ndarray:
         """(block, lane): the value of every spin in the slot's default start, or NaN if that is random."""

@@ -5,9 +5,9 @@ import math
 import numpy as np
 import pytest
 
+from fastmh.arguments.problem import make_problem
 from fastmh.backend.inlining import inlined, inlining_seconds
 from fastmh.plan.choose import simulation_for
-from fastmh.run.setup import make_problem
 from tests.cases import CASES
 
 NAMES = [
@@ -30,7 +30,7 @@ def test_every_array_of_every_block_ends_the_same(case):
     assert routine is not other.movers[0].routine
     plain.system.run([plain.movers[0].routine], 300)
     other.system.run([routine], 300)
-    assert plain.fields.arrays["move0/accepted"].min() > 0
+    assert plain.fields.arrays["move0/accepted"][plain.slots.live].min() > 0
     for name, array in plain.fields.arrays.items():
         np.testing.assert_array_equal(array, other.fields.arrays[name], name)
 
