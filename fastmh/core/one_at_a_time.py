@@ -28,9 +28,8 @@ def _accepts(args: Any, beta: Value, limit: Value, rise: Value, log_ratio: Any, 
     if not args.hard:
         return accepts(args.acceptance, beta, limit, rise, log_ratio, growth)
     # The same decision, by arithmetic that does not wait for the rise. It speeds 64 hard spheres by 20%.
-    return (rise == 0.0) & accepts(
-        args.acceptance, beta, limit, constant(rise.builder, 0, float), log_ratio, growth
-    )
+    zero = constant(rise.builder, 0, float)
+    return (rise == 0.0) & accepts(args.acceptance, beta, limit, zero, log_ratio, growth)
 
 
 class OneAtATime(Args):

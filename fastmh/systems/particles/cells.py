@@ -152,6 +152,7 @@ def _square(apart: Point) -> Value:
 
 @lanewise
 def _look(args: Any, probe: Any, shift: Point, first: Value, end: Value, count: Value) -> Value:
+    """One stride of `scan`. Its loops and tests are on what is compiled in, so they leave no branches."""
     (point, step, limit, base, box, crosses), cells, found = probe, args.cells, args.found
 
     def moved_squares(apart: Point) -> Value:
@@ -170,9 +171,10 @@ def _look(args: Any, probe: Any, shift: Point, first: Value, end: Value, count: 
             compress_store(found.moved, count, moved, near)
         if args.keeps_tags:
             compress_store(found.tags, count, cells.labels.load(place, LANES) + base, near)
-        count = (
-            compress_store(found.squares, count, squares, near) if args.keeps_squares else count | near.any()
-        )
+        if args.keeps_squares:
+            count = compress_store(found.squares, count, squares, near)
+        else:
+            count |= near.any()
     return count
 
 

@@ -9,7 +9,7 @@ from fastmh.backend.args import Args, Array
 
 # The grid runs geometrically from this fraction of the cutoff. It is coarser when there are many kinds.
 INNERMOST, MOST_POINTS, FEWEST_POINTS, ALL_POINTS = 1e-3, 2048, 12, 2**21
-BISECTIONS = 44
+BISECTIONS = 44  # enough to narrow an interval of the grid to the last bits of a jump's radius
 # Jumps are told apart down to this fraction of their radius. The search ends once a pair has too many.
 APART, MOST_JUMPS = 1e-6, 64
 # The most that the width of a jump may be, as a fraction of its radius. More gives less noise and more bias.

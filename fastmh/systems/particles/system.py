@@ -21,13 +21,6 @@ from fastmh.systems.particles import measurements
 from fastmh.systems.particles.cells import Grid
 from fastmh.systems.particles.configuration import Configuration, reload
 from fastmh.systems.particles.crystal import neighbour_distance
-from fastmh.systems.particles.measurements import (
-    EnthalpyArgs,
-    ImpulseArgs,
-    PressureArgs,
-    RadialArgs,
-    ShellArgs,
-)
 from fastmh.systems.particles.movable import Movable
 from fastmh.systems.particles.neighbours import neighbours
 from fastmh.systems.particles.pairs import pair_sum
@@ -48,7 +41,8 @@ def _takes_box(function: Any, states: int, args: tuple[Any, ...]) -> bool:
 class ParticleSystem(System):
     """`positions` and `box` are the STATE arrays, without their axis of lanes.
 
-    `cells` is the number of cells along three axes, and `place` fills `positions` with the starts.
+    `cells` is the number of cells along three axes, and `place` fills `positions` with the starts. Unless
+    `moves_keep_virial`, a move may change the positions and leave the virial stale, so each draw recounts it.
     """
 
     name = "particles"
@@ -71,14 +65,12 @@ class ParticleSystem(System):
         self.cutoff = float(model.cutoffs.max())
         self.grid = Grid(fields, model, self.positions, self.box, cells)
         self.potential = Potential(self, model)
-        self.survey = Survey(self.potential, model.cutoffs, problem.temperatures.min())
+        survey = self.survey = Survey(self.potential, model.cutoffs, problem.temperatures.min())
         self.facts = self._facts()
 
         tail_energy, tail_pressure = model.tail_terms(problem.args)
-        self.functions.on_examples["pair"] = lambda: np.append(
-            self.survey.sample(self.potential), tail_energy
-        )
-        has_virial = measures_pressure and (tail_pressure != 0 or not self.survey.is_flat)
+        self.functions.on_examples["pair"] = lambda: np.append(survey.sample(self.potential), tail_energy)
+        has_virial = measures_pressure and (tail_pressure != 0 or not survey.is_flat)
         total_virial = self._total("virial", model.dim * tail_pressure) if has_virial else None
         # A recount of the virial costs half a sweep. Keeping it up to date is cheaper if `pair` is recorded.
         kept = has_virial and moves_keep_virial and self.potential.route == "recorded"
@@ -95,7 +87,7 @@ class ParticleSystem(System):
             total_virial=total_virial if kept else None,
         )
         # The first guess is most of the gap between hard cores, or else a liquid's usual step.
-        gap = neighbour_distance(model.density, model.dim) - np.diagonal(self.survey.cores).mean()
+        gap = neighbour_distance(model.density, model.dim) - np.diagonal(survey.cores).mean()
         self.state.free_path[...] = np.clip(0.7 * gap / self.spacing, 1e-4, 0.12)
 
         place(self)
@@ -107,20 +99,19 @@ class ParticleSystem(System):
             self._measure_pressure(None if kept else total_virial)
         if model.pressure is not None:
             self.swap_energy = fields.scratch((1,))
-            args = EnthalpyArgs(state=self.state, pressure=model.pressure, enthalpy=self.swap_energy)
+            args = measurements.EnthalpyArgs(
+                state=self.state, pressure=model.pressure, enthalpy=self.swap_energy
+            )
             self.update_energy.append(measurements.enthalpy(args))
 
     def _facts(self) -> Facts:
         model, flat, jumps = self.model, self.survey.is_flat, self.survey.jump_reach > 0
+        facts = Facts("particles", model.size, self.potential.route, pressure=model.pressure)
         fixed = model.pressure is None
-        conserved = (
-            ["density", "box"] * fixed + ["energy"] * flat + ["pressure"] * (fixed and flat and not jumps)
-        )
-        extras = {"jumps": np.array(jumps)} | ({} if model.types is None else {"types": model.types})
-        route = self.potential.route
-        return Facts(
-            "particles", model.size, route, pressure=model.pressure, conserved=conserved, extras=extras
-        )
+        facts.conserved += ["density", "box"] * fixed + ["energy"] * flat
+        facts.conserved += ["pressure"] * (fixed and flat and not jumps)
+        facts.extras = {"jumps": np.array(jumps)} | ({} if model.types is None else {"types": model.types})
+        return facts
 
     def _total(self, term: Term, tail: float) -> Routine:
         return pair_sum(self.fields, self.grid, self.cutoff, self.potential.sum(term, self.grid.found), tail)
@@ -155,10 +146,12 @@ class ParticleSystem(System):
                 "if it looks r up in a table, interpolate between the entries, as np.interp does"
             )
         if survey.jump_reach:
-            args = ImpulseArgs(state=self.state, pairs=grid.found, jumps=survey.jumps, mixed=grid.kinds > 1)
+            args = measurements.ImpulseArgs(
+                state=self.state, pairs=grid.found, jumps=survey.jumps, mixed=grid.kinds > 1
+            )
             total_impulse = pair_sum(self.fields, grid, survey.jump_reach, measurements.impulses(args))
         pressure, density = self.fields.scratch((1,)), self.fields.scratch((1,))
-        sums = PressureArgs(
+        sums = measurements.PressureArgs(
             state=self.state,
             pressure=pressure,
             density=density,
@@ -170,10 +163,8 @@ class ParticleSystem(System):
 
     def observe(self, name: str, function: Any, states: list[Blocked]) -> tuple[Routine, Blocked]:
         if not getattr(function, "is_pair_histogram", False):
-            boxes = (
-                [self.fields.arrays["box"]] if _takes_box(function, len(states), self.problem.args) else []
-            )
-            return super().observe(name, function, states + boxes)
+            boxed = _takes_box(function, len(states), self.problem.args)
+            return super().observe(name, function, [*states, self.fields.arrays["box"]] if boxed else states)
         if len(states) > 1:
             raise ValueError(f"{name!r} is of one state; put it in observables, not pair_observables")
         self.facts.extras[f"{name}.r"] = function.r
@@ -186,9 +177,13 @@ class ParticleSystem(System):
         labels, output = self.model.labels, self.fields.scratch((g.bins, 1))
         ideal, shells = g.ideal_counts(labels[self.model.kinds], self.model.box), output[..., 0]
         counted = g.counts_pair(labels[:, None], labels).ravel().astype(float)
-        each = ShellArgs(pairs=self.grid.found, shells=shells, per_length=g.bins / g.r_max, counted=counted)
+        each = measurements.ShellArgs(
+            pairs=self.grid.found, shells=shells, per_length=g.bins / g.r_max, counted=counted
+        )
         pairs = pair_sum(self.fields, self.grid, g.r_max, measurements.count_in_shells(each))
-        args = RadialArgs(shells=shells, count_pairs=pairs, ideal=ideal, box=self.box, r_max=g.r_max)
+        args = measurements.RadialArgs(
+            shells=shells, count_pairs=pairs, ideal=ideal, box=self.box, r_max=g.r_max
+        )
         return measurements.radial_distribution(args), output
 
     def other_examples(self, inputs: tuple[Any, ...]) -> list[tuple[Any, ...]]:

@@ -85,7 +85,7 @@ def test_hard_spheres_against_molecular_dynamics(density, pressure, error):
 
 
 def test_hard_spheres_at_constant_pressure():
-    result = fastmh.sample(HardSpheres(256, density=0.45, pressure=1.6347), draws=250, thin=60, rng=1)
+    result = fastmh.sample(HardSpheres(256, density=0.45, pressure=1.6347), draws=750, thin=60, rng=1)
     assert_agrees(result.estimate("density"), 0.502, 0.003, 0.002)
     assert_agrees(result.estimate("pressure"), 1.6347, 0.02)
 
