@@ -12,8 +12,7 @@ from fastmh.core.mover import Mover
 from fastmh.core.one_at_a_time import OneAtATime, one_at_a_time
 from fastmh.moves._random_sites import random_sites
 from fastmh.moves.base import Move
-from fastmh.simd import inline, lanewise
-from fastmh.simd.value import Value
+from fastmh.simd import inline
 from fastmh.systems.sites.neighbours import Tables, local_energies_of, put, spin_at
 from fastmh.systems.sites.system import Sites
 
@@ -47,16 +46,15 @@ def _propose(tables: Tables, lane: int, attempt: int, columns: tuple[Array, Arra
     one, two = spin_at(tables.spins, first), spin_at(tables.spins, second)
     rise = math.inf  # swapping equal spins counts as a rejection
     if one != two:
-        # The bonds between the two are counted at the second: as they were, and then with both swapped.
-        before, after = local_energies_of(tables, first, one, two, second)
-        before += local_energies_of(tables, second, two, two, None)[0]
-        put(tables.spins, first, True, two, one)
-        rise = after + local_energies_of(tables, second, one, one, None)[0] - before
+        here = local_energies_of(tables, first, one, two, second)
+        there = local_energies_of(tables, second, two, one, first)
+        rise = (here[1] + there[1]) - (here[0] + there[0])
     return rise, None, None, (first, second, one, two)
 
 
-@lanewise
-def _settle(tables: Any, lane: Value, accept: Value, change: Any) -> None:
+@inline
+def _settle(tables: Tables, lane: int, accept: bool, change: Any) -> None:
     first, second, one, two = change
-    put(tables.spins, first, accept, two, one)
-    put(tables.spins, second, accept, one, two)
+    if one != two:
+        put(tables.spins, first, accept, two, one)
+        put(tables.spins, second, accept, one, two)

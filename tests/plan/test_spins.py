@@ -230,3 +230,18 @@ def test_a_single_site_is_a_lattice_too():
 )
 def test_annealing_finds_frustrated_ground_states(model, lowest):
     assert fastmh.anneal(model, rng=1).best_energy == pytest.approx(lowest, abs=0.01)
+
+
+@pytest.mark.parametrize("move", [moves.SingleSite(), [moves.SwendsenWang(), moves.SingleSite()]], ids=repr)
+def test_a_nan_in_one_part_of_a_large_lattice_ends_the_run(move):
+    last = np.arange(70_000) == 69_999
+    model = models.Spins(
+        lattices.chain(70_000),
+        [-1, 1],
+        lambda a, b: -a * b,
+        lambda s, marked: np.nan if marked * s < 0 else 0.0,
+        site_data=last,
+    )
+    with pytest.raises(fastmh.EnergyError, match="NaN") as caught:
+        fastmh.sample(model, np.ones(70_000), temperature=5, move=move, chains=1, threads=2, draws=100, rng=1)
+    assert caught.value.state[-1] == -1

@@ -10,7 +10,7 @@ import numpy as np
 from fastmh.backend.args import Args, Array, Static, Vector
 from fastmh.models.spaces.base import Spin
 from fastmh.simd import LANES, gather, inline, lane_numbers, lanewise, select
-from fastmh.simd.value import Value
+from fastmh.simd.value import Value, constant
 from fastmh.simd.vector import Memory
 from fastmh.systems.sites.terms import Term
 
@@ -129,17 +129,26 @@ def local_energies(tables: Tables, pack: int, first: Spin, second: Spin) -> tupl
     return one, two
 
 
+@lanewise
+def _after_swap(partner: Value | None, neighbour: Value, other: Spin, own: Spin) -> tuple[Spin, Value]:
+    """A neighbour's spin once `own` has gone to the partner, and this end's share of their bond."""
+    if partner is None:
+        return other, constant(neighbour.builder, 1.0, float)
+    swapped = neighbour == partner
+    return tuple(select(swapped, a, b) for a, b in zip(own, other, strict=True)), select(swapped, 0.5, 1.0)
+
+
 @inline
-def local_energies_of(tables: Tables, position: int, first: Spin, second: Spin, but: int | None) -> Any:
-    """`local_energies` for one spin, leaving out its bonds to the position `but`."""
+def local_energies_of(tables: Tables, position: int, old: Spin, new: Spin, partner: int | None) -> Any:
+    """`local_energies` for one spin. If it swaps with the position `partner`, each has half their bonds."""
     bond, site = tables.bond, tables.site
-    one = site.energy(site.function, site_inputs(tables, position, first))
-    two = site.energy(site.function, site_inputs(tables, position, second))
+    before = site.energy(site.function, site_inputs(tables, position, old))
+    after = site.energy(site.function, site_inputs(tables, position, new))
     start, incoming, end = links_of(tables, position // LANES)
     for link in range(start, end):
         neighbour, data = neighbour_of(tables, position, link)
-        if but is None or neighbour != but:
-            other, outgoing = spin_at(tables.spins, neighbour), is_outgoing(tables, link, incoming)
-            one += bond.energy(bond.function, bond_inputs(first, other, data, outgoing))
-            two += bond.energy(bond.function, bond_inputs(second, other, data, outgoing))
-    return one, two
+        other, outgoing = spin_at(tables.spins, neighbour), is_outgoing(tables, link, incoming)
+        later, share = _after_swap(partner, neighbour, other, old)
+        before += share * bond.energy(bond.function, bond_inputs(old, other, data, outgoing))
+        after += share * bond.energy(bond.function, bond_inputs(new, later, data, outgoing))
+    return before, after
