@@ -43,6 +43,24 @@ class Function:
 
         return {"energy": function, "log density": of_log_density, "density": of_density}[self.form]
 
+    def energy_gradient(
+        self, gradient: Callable[..., Any], its_args: tuple[Any, ...], args: tuple[Any, ...]
+    ) -> Callable[[Any], Any]:
+        """The gradient of the energy, from that of the function."""
+        function = self.function
+
+        def of_energy(x: Any) -> Any:
+            return gradient(x, *its_args)
+
+        def of_log_density(x: Any) -> Any:
+            return -np.asarray(gradient(x, *its_args))
+
+        def of_density(x: Any) -> Any:
+            # The gradient gets a copy, since it may change its argument.
+            return -np.asarray(gradient(x + 0.0, *its_args)) / function(x, *args)
+
+        return {"energy": of_energy, "log density": of_log_density, "density": of_density}[self.form]
+
 
 def as_function(target: Any) -> Function:
     return target if isinstance(target, Function) else Function(target, "energy")

@@ -16,7 +16,8 @@ from fastmh.inputs import numeric_array, whole_number
 from fastmh.labels import axis_labels, by_label, dims_first, same_labels, taken
 from fastmh.memory import require_memory
 from fastmh.models import Model, Spins
-from fastmh.moves import Local, Move
+from fastmh.moves import Move
+from fastmh.moves.local import Local, is_tuple_state
 
 
 def _starts(start: Any, starts: Any, chains: int | None) -> tuple[list[Any] | None, int | None]:
@@ -64,13 +65,9 @@ def _aligned(problem: Problem) -> Problem:
     moves = problem.moves and [_move_in_order(move, names) for move in problem.moves]
     if bounds is not None:
         local = any(isinstance(move, Local) for move in moves or ())
-        bounded = [start[0] if local and _has_bookkeeping(start) else start for start in starts]
+        bounded = [start[0] if local and is_tuple_state(start) else start for start in starts]
         bounds = as_low_and_high(bounds, numeric_array(name, bounded), names)
     return dataclasses.replace(problem, starts=starts, args=args, moves=moves, bounds=bounds)
-
-
-def _has_bookkeeping(start: Any) -> bool:
-    return isinstance(start, tuple) and len(start) > 0 and isinstance(start[0], np.ndarray | list)
 
 
 def _arg_in_order(arg: Any, labels: list[Any] | None) -> Any:

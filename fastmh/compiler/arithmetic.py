@@ -9,10 +9,11 @@ import numpy as np
 from numba.core import types
 from numba.extending import intrinsic
 
+from fastmh.compiler.generic import generic
 from fastmh.compiler.integers import DOES_NOT_FIT
 from fastmh.compiler.precision import PAIRWISE_BLOCK
 from fastmh.simd import LANES, elementary, lanewise, load
-from fastmh.simd.options import KERNEL_OPTIONS, by_type, inline
+from fastmh.simd.options import KERNEL_OPTIONS, inline
 
 TOO_LARGE = "compiled code cannot hold an integer this large; compute it with floats, as in 2.0 ** n"
 NEGATIVE_POWER = "compiled code cannot raise an integer to a negative power; use a float, as in 2.0 ** n"
@@ -34,12 +35,10 @@ def _overflows(typer: Any, first: Any, second: Any) -> Any:
     return types.boolean(types.int64, types.int64), emit
 
 
+@generic
 def factor(product: Any, value: Any) -> Any:
     """The right side of `product *= value`. Python's integers never overflow, not even in a factorial."""
 
-
-@by_type(factor)
-def _choose_factor(product: Any, value: Any) -> Any:
     def checked(product: Any, value: Any) -> Any:
         if _overflows(product, value):
             raise OverflowError(TOO_LARGE)
@@ -48,16 +47,10 @@ def _choose_factor(product: Any, value: Any) -> Any:
     return checked if product == value == types.int64 else lambda product, value: value
 
 
+@generic
 def power(base: Any, exponent: Any) -> Any:
     """`base ** exponent`, for an exponent that may be negative."""
 
-
-def exact_power(base: Any, exponent: Any) -> Any:
-    """The same, rounded only once."""
-
-
-@by_type(power)
-def _choose_power(base: Any, exponent: Any) -> Any:
     def of_integers(base: Any, exponent: Any) -> Any:
         if exponent < 0 and abs(base) != 1:
             raise ValueError(NEGATIVE_POWER)
@@ -81,30 +74,26 @@ def _choose_power(base: Any, exponent: Any) -> Any:
     return of_integers if isinstance(base, types.Integer) else lambda base, exponent: base**exponent
 
 
-@by_type(exact_power)
-def _choose_exact_power(base: Any, exponent: Any) -> Any:
+@generic
+def exact_power(base: Any, exponent: Any) -> Any:
+    """The same, rounded only once."""
     if isinstance(_element(base), types.Float):
         return lambda base, exponent: np.power(base, 1.0 * exponent)
     return lambda base, exponent: power(base, exponent)
 
 
+@generic
 def power_in_place(base: Any, exponent: Any) -> Any:
     """`base **= exponent`."""
-
-
-@by_type(power_in_place)
-def _choose_power_in_place(base: Any, exponent: Any) -> Any:
     if isinstance(base, types.Array):
         return lambda base, exponent: operator.ipow(base, exponent)
     return lambda base, exponent: power(base, exponent)
 
 
+@generic
 def remainder(value: Any, period: Any) -> Any:
     """`value % period`. An index just beyond a periodic box, which is the usual case, needs no division."""
 
-
-@by_type(remainder)
-def _choose_remainder(value: Any, period: Any) -> Any:
     def wrapped(value: Any, period: Any) -> Any:
         near = value + period * (np.int64(value < 0) - np.int64(value >= period))
         return near if (near >= 0) & (near < period) else value % period
@@ -112,12 +101,10 @@ def _choose_remainder(value: Any, period: Any) -> Any:
     return wrapped if value == period == types.int64 else lambda value, period: value % period
 
 
+@generic
 def convertible(value: Any) -> Any:
     """The argument of `int` or `round`, whose result would otherwise be arbitrary for NaN."""
 
-
-@by_type(convertible)
-def _choose_convertible(value: Any) -> Any:
     def checked(value: Any) -> Any:
         if not abs(value) < 2.0**63:
             raise ValueError("cannot convert NaN, infinity or a number beyond 2**63 to an integer")
@@ -126,12 +113,9 @@ def _choose_convertible(value: Any) -> Any:
     return checked if isinstance(value, types.Float) else lambda value: value
 
 
+@generic
 def storable(target: Any, value: Any) -> Any:
     """The right side of `target[...] = value`, which integers must hold unchanged."""
-
-
-@by_type(storable)
-def _choose_storable(target: Any, value: Any) -> Any:
     array = getattr(target, "array_type", target)  # `x.flat` stands for x.
     dtype = array.dtype if isinstance(array, types.Array) else None
     given = getattr(value, "dtype", value)
@@ -155,12 +139,9 @@ def _choose_storable(target: Any, value: Any) -> Any:
     return number if given is value else numbers
 
 
-def require_same_kind(target: Any, operand: Any, divides: bool) -> None:
+@generic
+def require_same_kind(target: Any, operand: Any, divides: Any) -> Any:
     """NumPy refuses `integers += floats`, where numba would cut the fractions off."""
-
-
-@by_type(require_same_kind)
-def _choose_require_same_kind(target: Any, operand: Any, divides: Any) -> Any:
     real = isinstance(_element(operand), types.Float)
 
     def refuse(target: Any, operand: Any, divides: bool) -> None:
@@ -203,23 +184,17 @@ def _is_real_array(kind: Any) -> bool:
     return isinstance(kind, types.Array) and kind.dtype == types.float64
 
 
+@generic
 def total(values: Any) -> Any:
     """`np.sum` in NumPy's order, whose eight running totals happen to fill a vector."""
-
-
-@by_type(total)
-def _choose_total(values: Any) -> Any:
     if not _is_real_array(values):
         return lambda values: np.sum(values)
     return lambda values: _pairwise_sum(values.ravel(), np.int64(0), values.size)
 
 
+@generic
 def mean(values: Any) -> Any:
     """`np.mean`, likewise."""
-
-
-@by_type(mean)
-def _choose_mean(values: Any) -> Any:
     return (
         (lambda values: total(values) / values.size)
         if _is_real_array(values)
@@ -227,21 +202,15 @@ def _choose_mean(values: Any) -> Any:
     )
 
 
+@generic
 def median(values: Any) -> Any:
     """`np.median`, which is NaN if any value is."""
-
-
-@by_type(median)
-def _choose_median(values: Any) -> Any:
     return lambda values: math.nan if np.isnan(values).any() else np.median(values)
 
 
+@generic
 def clip(values: Any, low: Any, high: Any) -> Any:
     """`np.clip`, which is NaN if a bound is."""
-
-
-@by_type(clip)
-def _choose_clip(values: Any, low: Any, high: Any) -> Any:
     if isinstance(low, types.NoneType):
         return lambda values, low, high: np.minimum(values, high)
     if isinstance(high, types.NoneType):
@@ -249,12 +218,9 @@ def _choose_clip(values: Any, low: Any, high: Any) -> Any:
     return lambda values, low, high: np.minimum(np.maximum(values, low), high)
 
 
+@generic
 def sign(values: Any) -> Any:
     """`np.sign`, whose zero is never negative."""
-
-
-@by_type(sign)
-def _choose_sign(values: Any) -> Any:
     real = isinstance(_element(values), types.Float)
     return (lambda values: np.sign(values) + 0.0) if real else lambda values: np.sign(values)
 
@@ -262,12 +228,10 @@ def _choose_sign(values: Any) -> Any:
 _cube_root = lanewise(elementary.cbrt)
 
 
+@generic
 def cbrt(values: Any) -> Any:
     """`np.cbrt`, which is exact for cubes."""
 
-
-@by_type(cbrt)
-def _choose_cbrt(values: Any) -> Any:
     def of_array(values: Any) -> Any:
         roots = np.empty(values.shape)
         for i, value in enumerate(values.flat):

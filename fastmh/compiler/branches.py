@@ -21,13 +21,14 @@ UNSET = object()
 
 
 def _is_open(value: Any) -> bool:
+    """Whether a condition depends on the state, so that both of its arms must be recorded."""
     return type(value) is Symbol and value.varies
 
 
 def _merge(condition: Any, yes: Any, no: Any) -> Any:
     if yes is no:
         return yes
-    # A name that only one arm sets may not be read, nor a result that only one arm returns.
+    # What only one arm sets stays unset, so recording fails if the function goes on to use it.
     if yes is UNSET or no is UNSET:
         return UNSET
     if not all(isinstance(value, (Symbol, *NUMBERS)) for value in (yes, no)):
@@ -52,6 +53,7 @@ def _negate(value: Any) -> Any:
 
 
 def _saved(variables: dict[str, Any], names: tuple[str, ...]) -> list[Any]:
+    """The present values of the names that a branch assigns to."""
     values = [variables.get(name, UNSET) for name in names]
     if not all(value is UNSET or isinstance(value, (Symbol, *NUMBERS)) for value in values):
         raise NotRecordable("a branch may change an array in place")
@@ -70,6 +72,8 @@ def _call(helper: Callable[..., Any], first: ast.expr, *lazy: ast.expr) -> ast.e
 
 
 class _Rewriter(ast.NodeTransformer):
+    """`pure` names the functions and modules that have no effects, and so may be called in both arms."""
+
     def __init__(self, pure: frozenset[str], local_names: frozenset[str]) -> None:
         self.pure, self.local_names, self.count = pure, local_names, 0
 

@@ -18,18 +18,21 @@ import numpy as np
 from numba.core.dispatcher import Dispatcher
 
 from fastmh.backend.table import digest
-from fastmh.compiler.bytecode import usage_of
+from fastmh.compiler.bytecode import Usage, usage_of
 from fastmh.simd.vector import aligned_zeros
 
-# Libraries are called, not copied. Of these, only the first kind is known to keep no state.
+# The functions of LIBRARIES are called as they are, and never looked into. Those of PURE keep no state.
 PURE = {"numpy", "math", "cmath", "operator", "_operator", "itertools", "functools", "builtins", "numba"}
 LIBRARIES = PURE | set(sys.stdlib_module_names) | {"scipy", "pandas", "jax", "torch", "sympy", "xarray"}
 IMPURE_BUILTINS = {"open", "eval", "exec", "globals", "vars", "getattr", "input", "print", "next", "id"}
 GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
+# An object that has any of these is used as more than a holder of attributes.
+SPECIAL_METHODS = {"__getitem__", "__len__", "__iter__", "__array__", "__float__", "__bool__", "_numba_type_"}
+SPECIAL_METHODS |= {"__add__", "__mul__", "__matmul__"}
 REALS = (int, float, np.integer, np.floating)
-MOST_PARTS = 5000
-HEAVY_DATA = 100_000
-LARGEST_LITERAL = 64
+MOST_PARTS = 5000  # beyond this, a value is taken as foreign, which bounds the time that a capture takes
+HEAVY_DATA = 100_000  # numbers; with more, the function is called in Python as seldom as possible
+LARGEST_LITERAL = 64  # see `variable_integers`
 
 Kind = Literal["fixed", "foreign", "number", "array", "sequence", "dict", "object", "function", "partial"]
 
@@ -48,7 +51,8 @@ class Part:
     children: dict[Any, "Part"] = field(default_factory=dict)
 
 
-def _home(value: Any) -> str:
+def package_of(value: Any) -> str:
+    """The top-level package that a module, function or class comes from."""
     if isinstance(value, FunctionType):
         # Its `__module__` may be borrowed: by `functools.wraps`, or from the builtins under `exec`.
         return str(value.__globals__.get("__name__", "")).partition(".")[0]
@@ -57,13 +61,17 @@ def _home(value: Any) -> str:
 
 
 def _is_fixed(value: Any) -> bool:
+    """Whether it is a simple constant, or a library's module, class or function."""
     if value is None or isinstance(value, bool | np.bool_ | str | bytes | range | np.dtype | np.ufunc):
         return type(value) is not np.ufunc or "vectorized" not in value.__name__
     named = isinstance(value, (ModuleType, type, FunctionType, BuiltinFunctionType, type(np.sum)))
     owner = getattr(value, "__self__", None)
     free = owner is None or isinstance(owner, ModuleType)
     return (
-        named and free and "<locals>" not in getattr(value, "__qualname__", "") and _home(value) in LIBRARIES
+        named
+        and free
+        and "<locals>" not in getattr(value, "__qualname__", "")
+        and package_of(value) in LIBRARIES
     )
 
 
@@ -117,9 +125,11 @@ class Capture:
         if not isinstance(value, ModuleType) and _is_random(value):
             self.random = getattr(value, "__name__", type(value).__name__)
             return self._add("foreign", value, value)
-        # A global integer may be an exponent or an axis, which must then be compiled in.
+        # A global integer may be an exponent or an axis, and those must be compiled in.
         if _is_fixed(value) or (is_global and isinstance(value, int | np.integer)):
-            self.transparent &= not (callable(value) or isinstance(value, ModuleType)) or _home(value) in PURE
+            self.transparent &= (
+                not (callable(value) or isinstance(value, ModuleType)) or package_of(value) in PURE
+            )
             return self._add("fixed", value)
         if isinstance(value, float | np.floating):
             self.has_float32 |= not isinstance(value, float)
@@ -214,6 +224,19 @@ class Capture:
                         continue
                     part.children[name] = self._visit(found, isinstance(value, ModuleType))
 
+    def of_kind(self, *kinds: Kind) -> list[Part]:
+        return [part for part in self.parts if part.kind in kinds]
+
+    @property
+    def usages(self) -> list[Usage]:
+        """What each of its functions reads and writes."""
+        return [usage_of(part.value) for part in self.of_kind("function")]
+
+    @property
+    def data_size(self) -> int:
+        """How many numbers its arrays hold."""
+        return sum(np.size(part.value) for part in self.of_kind("array"))
+
     def shares_memory(self, index: int) -> bool:
         """Whether a part is an array that overlaps another."""
         others = (array for other, array in self._arrays.items() if other != index)
@@ -225,7 +248,7 @@ class Capture:
         The others are small exponents, axes and switches, and powers of two that divide: as constants they
         make much faster code, and each has few possible values.
         """
-        usages = [usage_of(part.value) for part in self.parts if part.kind == "function"]
+        usages = self.usages
 
         def is_constant(name: Any, value: int) -> bool:
             return abs(value) >= 2**63 or any(
@@ -246,11 +269,12 @@ class Capture:
     @property
     def is_heavy(self) -> bool:
         """Whether it has so much data that a loop over that would be slow in Python."""
-        return sum(np.size(part.value) for part in self.parts if part.kind == "array") > HEAVY_DATA
+        return self.data_size > HEAVY_DATA
 
     @property
     def portable(self) -> bool:
-        return all(part.kind != "foreign" for part in self.parts)
+        """Whether `key` describes its code in any process. A foreign value is known only by its address."""
+        return not self.of_kind("foreign")
 
 
 def _is_plain_object(value: Any) -> bool:
@@ -259,23 +283,13 @@ def _is_plain_object(value: Any) -> bool:
         return True
     kind = type(value)
     ours = (
-        _home(kind) not in LIBRARIES
+        package_of(kind) not in LIBRARIES
         or kind.__name__ in ("SimpleNamespace", "Namespace")
         or hasattr(kind, "__dataclass_fields__")
     )
-    special = (
-        "__getitem__",
-        "__len__",
-        "__iter__",
-        "__array__",
-        "__add__",
-        "__mul__",
-        "__matmul__",
-        "__float__",
-        "__bool__",
-        "_numba_type_",
+    return (
+        ours and not any(hasattr(kind, name) for name in SPECIAL_METHODS) and not isinstance(value, enum.Enum)
     )
-    return ours and not any(hasattr(kind, name) for name in special) and not isinstance(value, enum.Enum)
 
 
 def describe(part: Part) -> Any:
@@ -283,7 +297,9 @@ def describe(part: Part) -> Any:
     value = part.value
     if part.kind == "fixed":
         named = hasattr(value, "__name__")
-        own: Any = (_home(value), getattr(value, "__module__", ""), value.__name__) if named else repr(value)
+        own: Any = (
+            (package_of(value), getattr(value, "__module__", ""), value.__name__) if named else repr(value)
+        )
     elif part.kind == "foreign":
         own = id(value)
     elif part.kind == "number":

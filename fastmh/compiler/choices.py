@@ -7,9 +7,8 @@ from numba.core import types
 from numba.np.random.generator_core import next_double
 
 import fastmh.compiler.distributions  # noqa: F401 (it adds the other methods)
-from fastmh.compiler.per_lane import SCALARS
-from fastmh.compiler.variates import absent, inlined, known, method, up_to
-from fastmh.simd.options import by_type
+from fastmh.compiler.generic import SCALARS, generic, inlined
+from fastmh.compiler.variates import absent, known, method, up_to
 
 # Up to this many values are told apart by comparing them with one another.
 FEW = 32
@@ -77,12 +76,10 @@ def _distinct_weighted(rng: Any, p: Any, out: Any) -> None:
                 found += 1
 
 
-def _indices(rng: Any, count: int, size: Any, replace: bool, p: Any) -> Any:
+@generic
+def _indices(rng: Any, count: Any, size: Any, replace: Any, p: Any) -> Any:
     """Where in a population of `count` the choices are."""
 
-
-@by_type(_indices)
-def _choose_indices(rng: Any, count: Any, size: Any, replace: Any, p: Any) -> Any:
     def evenly(rng: Any, count: int, size: Any, replace: bool, p: Any) -> Any:
         out = np.empty(size, np.int64)
         if replace:
@@ -110,12 +107,9 @@ def _choose_indices(rng: Any, count: Any, size: Any, replace: Any, p: Any) -> An
     return lambda rng, count, size, replace, p: _weighted(rng, p, _total(p, count))
 
 
+@generic
 def _is_empty(size: Any) -> Any:
     """Whether no values are asked for."""
-
-
-@by_type(_is_empty)
-def _choose_is_empty(size: Any) -> Any:
     if absent(size) or size == types.Tuple(()):
         return lambda size: False
     return (lambda size: size == 0) if isinstance(size, SCALARS) else lambda size: 0 in size

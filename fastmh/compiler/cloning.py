@@ -4,7 +4,7 @@ import builtins
 import copy
 import functools
 from collections.abc import Callable, Mapping
-from types import CellType, CodeType, FunctionType
+from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,17 @@ class StandIn:
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         return vars(self)["__call__"](*args, **keywords)
+
+
+class ModuleView:
+    """A module whose attributes are passed through `convert`."""
+
+    def __init__(self, module: ModuleType, convert: Callable[[Any], Any]) -> None:
+        self._module, self._convert = module, convert
+
+    def __getattr__(self, name: str) -> Any:
+        found = vars(self)[name] = self._convert(getattr(self._module, name))
+        return found
 
 
 def copy_data(part: Part) -> Any:

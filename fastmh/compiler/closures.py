@@ -49,7 +49,7 @@ USER_OPTIONS = {
 
 
 class NotCompilable(Exception):
-    """numba refused a user's function. The cause is numba's own error, and `function` the code at fault."""
+    """numba refused a user's function. `cause` is numba's own error, and `code` the code at fault."""
 
     def __init__(self, code: Any, cause: BaseException) -> None:
         super().__init__(code, cause)
@@ -204,7 +204,7 @@ def _needing(need: Need) -> Any:
     return needing
 
 
-# numba only knows the intrinsics that exist when a compilation begins.
+# They are all made now, since numba only knows the intrinsics that exist when a compilation begins.
 _NEEDING = {need: _needing(need) for need in Need}
 
 
@@ -262,7 +262,8 @@ class _Rewrite(FunctionPass):
 
         calls = (call for block in function.blocks.values() for call in block.find_exprs("call"))
         helpers = {call.func.name for call in calls if isinstance(kind_of(call.func), CapturedType)}
-        # What our own wrappers compare is the energy itself, with a random threshold.
+        # fastmh's own wrappers pass on the need of their result. All that they compare is an energy with a
+        # random threshold, and that needs no exact rounding.
         ours = function.func_id.code.co_filename.startswith(PACKAGE)
         Rewriter(function, need, helpers, lambda each: _NEEDING[need if ours else each], checks_stores).run()
         return True

@@ -19,10 +19,12 @@ from fastmh.compiler.user import UserFunction
 from fastmh.compiler.verify import Route, choose_route, is_close, largest, rounding_of
 from fastmh.inputs import require_unmasked
 
-MOST_NODES = 250_000
+MOST_NODES = 250_000  # a larger graph takes too long to record, and the function goes to numba
 
 
 class Host(Protocol):
+    """Where a routine's scratch arrays come from: a run's `Fields`, or a `Bench`."""
+
     def scratch(self, shape: tuple[int, ...], dtype: Any = float) -> Blocked:
         """Zeros of this shape for each block."""
 

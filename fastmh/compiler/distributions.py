@@ -13,7 +13,8 @@ from numba.core import types
 from numba.np.random import distributions as numbas
 from numba.np.random.generator_core import next_double
 
-from fastmh.compiler.variates import dtype_of, inlined, method, truncated, unchecked, variates
+from fastmh.compiler.generic import inlined
+from fastmh.compiler.variates import dtype_of, method, truncated, unchecked, variates
 from fastmh.simd.options import inline
 
 LARGEST = np.iinfo(np.int64).max
@@ -32,7 +33,7 @@ def _checker(name: str, count: int, allows: Any) -> Any:
 
 
 def _add(name: str, allows: Any, sampler: Any, dtype: Any = np.float64) -> None:
-    """`allows` says whether parameters are valid. It has NumPy's names and defaults for them."""
+    """Give the generator a method. `allows` says whether parameters are valid, and has NumPy's signature."""
     count = allows.__code__.co_argcount
     check = _checker(name, count, allows)
     draw = inlined(lambda rng, first, second, third: sampler(rng, *(first, second, third)[:count]))
@@ -41,6 +42,7 @@ def _add(name: str, allows: Any, sampler: Any, dtype: Any = np.float64) -> None:
         lambda rng, first, second, size: variates(check, draw, rng, first, second, 0, size, dtype),
         lambda rng, first, second, third, size: variates(check, draw, rng, first, second, third, size, dtype),
     ][count - 1]
+    # numba matches keywords to the names of parameters, so the shell gets NumPy's names and defaults.
     code = shell.__code__.replace(co_varnames=("rng", *allows.__code__.co_varnames[:count], "size"))
     named = FunctionType(code, globals(), name, (*(allows.__defaults__ or ()), None), shell.__closure__)
 

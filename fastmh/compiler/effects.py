@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from fastmh.compiler.bytecode import usage_of
 from fastmh.compiler.capture import Capture, Part
 from fastmh.compiler.cloning import Clone, call_quietly
 
@@ -34,12 +33,16 @@ def _identify(item: Any) -> Any:
 
 
 def observe_effects(capture: Capture, examples: Sequence[tuple[Any, ...]]) -> Effects:
-    """Call it on the first example, the last, and the first again."""
+    """Call a clone on the first example, the last, and the first again, and see what changes in its data.
+
+    If the two calls on the first example leave different data behind, the function remembers.
+    """
     mutable = [
         part for part in capture.parts if part.kind in ("array", "dict", "object") or part.value is list
     ]
-    stores = any(usage_of(part.value).stores for part in capture.parts if part.kind == "function")
-    # A write that this misses is still safe, because compiled code gets the other arrays read-only.
+    stores = any(usage.stores for usage in capture.usages)
+    # Calls on much data are slow, so they are left out if the code shows no store. Missing a write is safe:
+    # compiled code gets every other array read-only, so numba would refuse it.
     if not mutable or (capture.is_heavy and not stores):
         return Effects(remembers=capture.rebinds)
     clone = Clone(capture)

@@ -1,6 +1,7 @@
 """Where each value of a function in numba's IR ends up, and so how exactly it must be computed.
 
-Variables are followed by name, and whatever is not understood counts as a use that needs care.
+This is for numba's route what `precision` is for graphs. Variables are followed by name, and a use that is
+not understood is taken to need every rounding as it was written.
 """
 
 import math
@@ -20,18 +21,12 @@ ADDITIONS, SUBTRACTIONS = (operator.add, operator.iadd), (operator.sub, operator
 PRODUCTS, DIVISIONS = (operator.mul, operator.imul), (operator.truediv, operator.itruediv)
 POWERS = (operator.pow, operator.ipow)
 _SMOOTH_OPERATORS = (*ADDITIONS, *PRODUCTS, operator.matmul, operator.neg, operator.pos)
-_CARRIERS = {
-    "cast",
-    "getattr",
-    "build_tuple",
-    "exhaust_iter",
-    "getiter",
-    "iternext",
-    "pair_first",
-    "static_getitem",
-}
+# The kinds of expression that only pass a value on.
+_CARRIERS = {"cast", "getattr", "build_tuple", "static_getitem"}
+_CARRIERS |= {"exhaust_iter", "getiter", "iternext", "pair_first"}
 _OF_SHAPE = {"size", "shape", "ndim", "dtype"}
-# The names of library functions and of methods, by what they do to an error in the last bit.
+# The names of library functions and of methods, by what they do to an error in the last bit of an argument:
+# they ignore it, pass it on smoothly, or may turn it into a step.
 _IGNORING = {"len", "isfinite", "isnan", "isinf", "zeros_like", "empty_like", "ones_like"}
 _SMOOTH = {
     *("float", "float64", "abs", "fabs", "min", "max", "minimum", "maximum", "sum", "mean", "prod", "dot"),
@@ -136,7 +131,10 @@ def updates(block: Any) -> Iterator[tuple[Any, str]]:
 
 
 def permit_shortcuts(function: Any, needs: dict[str, Need]) -> None:
-    """Note on each operation the fast-math flags that cannot reach a step or undo a cancellation."""
+    """Note on each operation the fast-math flags that its need allows.
+
+    "contract" lets LLVM fuse a product with a sum, "arcp" multiply by a reciprocal, and "reassoc" reorder.
+    """
     for block in function.blocks.values():
         for statement in block.find_insts(ir.Assign):
             node = statement.value

@@ -7,13 +7,15 @@ import numpy as np
 from numba.core import types
 from numba.extending import register_model
 
+from fastmh.backend.args import Args, Array
 from fastmh.backend.kernel import call
-from fastmh.backend.table import Entry, Reader, WordPointerModel, digest, entry, read_word
+from fastmh.backend.routine import Routine
+from fastmh.backend.table import Entry, Reader, WordPointerModel, digest, read_word
 from fastmh.compiler.compile import Compiled, Host
+from fastmh.compiler.generic import generic
 from fastmh.compiler.graph import Node
 from fastmh.compiler.templates import CONSTANT, Template, backward, forward, selects, sources_of, template_of
 from fastmh.simd import LANES, lanewise, load
-from fastmh.simd.options import by_type
 from fastmh.simd.value import Value, constant, llvm_type
 
 MOST_NODES = 2000
@@ -95,15 +97,21 @@ def _spill(arrays: Any, inputs: Any) -> None:
         array.store(0, value.splat(LANES))
 
 
+class _Called(Args):
+    """A formula that could not be recorded, and so is called through memory."""
+
+    routine: Routine
+    inputs: tuple[Array, ...]
+    output: Array
+
+
+@generic
 def evaluate(formula: Any, inputs: Any) -> Any:
     """In a kernel: a `Formula` in eight lanes. `inputs` is a flat tuple of vectors or scalars, end to end.
 
     Give every lane inputs that the function accepts, even lanes whose result is not wanted.
     """
 
-
-@by_type(evaluate)
-def _evaluate(formula: Any, inputs: Any) -> Any:
     def through_memory(formula: Any, inputs: Any) -> Any:
         _spill(formula.inputs, inputs)
         call(formula.routine, 0)
@@ -151,7 +159,7 @@ class Formula(Compiled):
         routine, output = self.bind(inputs, host, live)
         rows = [array.reshape(len(array), -1, LANES) for array in inputs]
         vectors = tuple(array[:, row] for array in rows for row in range(array.shape[1]))
-        return entry({"routine": routine, "inputs": vectors, "output": output})
+        return _Called(routine=routine, inputs=vectors, output=output).table_entry()
 
     def first_lane_only(self, host: Host) -> Entry:
         """The same for `evaluate`, for a kernel that reads only lane 0 of the result."""

@@ -9,7 +9,7 @@ import numpy as np
 from fastmh.compiler.operations import OPERATIONS
 
 # A node is (operation, *operand nodes), or a leaf: ("input", array, index), ("data", index) or
-# ("literal", value, occurrence). Operands come before their users.
+# ("literal", value, occurrence). A node is known by its place in the list, and comes after its operands.
 Node = tuple[Any, ...]
 LEAVES = frozenset({"input", "data", "literal"})
 NUMBERS: tuple[Any, ...] = (float, int, np.floating, np.integer, np.bool_)
@@ -26,7 +26,11 @@ class TooLarge(NotRecordable):
 
 
 class Graph:
-    """A `verbatim` one holds just what was written, for `precision.settle` to simplify where it may."""
+    """Nodes in the order in which they were made; the same node is never made twice.
+
+    A `verbatim` graph takes no shortcut that changes a rounding, such as x*x*x for x**3. A function is
+    recorded in one, and `precision.settle` takes the shortcuts afterwards, where they are safe.
+    """
 
     def __init__(self, most_nodes: int, verbatim: bool = False) -> None:
         self.nodes: list[Node] = []
@@ -50,7 +54,8 @@ class Graph:
         return number
 
     def literal(self, value: Any) -> int:
-        # Equal constants stay apart, or the graph's shape would change when two of them happened to agree.
+        # Equal constants get a node each. Otherwise the graph's shape, and so its code, would depend on
+        # whether two of the user's numbers happened to be equal.
         value = float(value)
         occurrence = self._occurrences[value] = self._occurrences.get(value, 0) + 1
         return self.add(("literal", value, occurrence * math.copysign(1, value)))
@@ -69,6 +74,7 @@ class Graph:
         return Symbol(self, self.add((operation, *map(self.number_of, operands))), varies)
 
     def decide(self, condition: "Symbol") -> bool:
+        """Which way an `if` goes in this run."""
         if not condition.varies:
             raise NotRecordable("it branches on data, which is better recorded as numbers")
         depth = len(self.decisions)
@@ -94,7 +100,7 @@ def _binary(operation: str, neutral: float | None = None, reflected: bool = Fals
         if type(other) is Symbol:
             number, varies = graph.number_of(other), self.varies or other.varies
         elif isinstance(other, NUMBERS):
-            # Adding zero turns -0.0 into 0.0.
+            # x * 1 is x. So is x + 0, except that it turns -0.0 into 0.0.
             if other == neutral and not self.is_condition and not (graph.verbatim and operation == "add"):
                 return self
             number, varies = graph.literal(other), self.varies
@@ -207,7 +213,8 @@ def choose(condition: Any, yes: Any, no: Any) -> Any:
         return yes
     if is_boolean(yes) and is_boolean(no):
         return graph.apply("select", condition, yes, no) != 0
-    # (total + a) or (total + b) is total + (a or b), which leaves a long sum free to be split into terms.
+    # A choice between total + a and total + b becomes total + (a choice between a and b), so that a long sum
+    # with branches in it can still be split into its terms.
     sides = [_as_sum(side) for side in (yes, no)]
     for base, gain in sides[0]:
         for other_base, other_gain in sides[1]:

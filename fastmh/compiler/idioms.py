@@ -5,15 +5,13 @@ from typing import Any
 import numpy as np
 from numba.core import types
 
-from fastmh.simd.options import by_type
+from fastmh.compiler.generic import generic
 
 
+@generic
 def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     """`np.roll`, with an axis too."""
 
-
-@by_type(roll)
-def _choose_roll(a: Any, shift: Any, axis: Any = None) -> Any:
     def along(a: Any, shift: Any, axis: Any = None) -> Any:
         length, inner = a.shape[axis], 1
         for later in range(axis % a.ndim + 1, a.ndim):
@@ -28,12 +26,9 @@ def _choose_roll(a: Any, shift: Any, axis: Any = None) -> Any:
     return along if isinstance(axis, types.Integer) else lambda a, shift, axis=None: np.roll(a, shift)
 
 
+@generic
 def product(a: Any, b: Any) -> Any:
     """`a @ b`, of integers too."""
-
-
-@by_type(product)
-def _choose_product(a: Any, b: Any) -> Any:
     if not all(isinstance(each, types.Array) and each.ndim in (1, 2) for each in (a, b)) or (
         a.dtype == b.dtype and not isinstance(a.dtype, types.Integer)
     ):
@@ -57,23 +52,18 @@ def _choose_product(a: Any, b: Any) -> Any:
     return of_matrices
 
 
+@generic
 def array(values: Any) -> Any:
     """`np.array`, of an array too, which it copies."""
-
-
-@by_type(array)
-def _choose_array(values: Any) -> Any:
     return (
         (lambda values: values.copy()) if isinstance(values, types.Array) else lambda values: np.array(values)
     )
 
 
+@generic
 def apart(target: Any, operand: Any) -> Any:
     """The right side of `target -= operand`, copied if it may lie within the target, as NumPy does."""
 
-
-@by_type(apart)
-def _choose_apart(target: Any, operand: Any) -> Any:
     def copied_if_near(target: Any, operand: Any) -> Any:
         reach = 0
         for axis in range(target.ndim):

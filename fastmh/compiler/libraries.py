@@ -10,6 +10,7 @@ from typing import Any
 import numba
 import numpy as np
 
+from fastmh.compiler.cloning import ModuleView
 from fastmh.compiler.graph import NotRecordable, Symbol, TooLarge, choose, is_boolean
 from fastmh.compiler.symbolic import (
     LARGEST_ARRAY,
@@ -122,15 +123,6 @@ def _call_numpy(function: Callable[..., Any], *args: Any, **keywords: Any) -> An
     return adopt(function(*inner, **keywords))
 
 
-class _Module:
-    def __init__(self, module: ModuleType) -> None:
-        self._module = module
-
-    def __getattr__(self, name: str) -> Any:
-        found = vars(self)[name] = symbolic_version(getattr(self._module, name))
-        return found
-
-
 class _Sparse:
     """A SciPy sparse matrix, for multiplying a vector."""
 
@@ -156,7 +148,7 @@ def symbolic_version(value: Any) -> Any:
     if f"{home}.".startswith("numpy.ma."):
         raise NotRecordable("arrays of symbols cannot hold a mask")
     if isinstance(value, ModuleType):
-        return _Module(value) if value.__name__ in _MODULES else value
+        return ModuleView(value, symbolic_version) if value.__name__ in _MODULES else value
     if type(value).__module__.startswith("scipy.sparse") and hasattr(value, "tocoo"):
         return _Sparse(value)
     if not callable(value):

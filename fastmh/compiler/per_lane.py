@@ -9,17 +9,12 @@ from numba.extending import intrinsic
 
 from fastmh.backend.args import Args, Array
 from fastmh.backend.kernel import allocating_kernel
-from fastmh.simd.options import by_type
-
-SCALARS = types.Number | types.Boolean
+from fastmh.compiler.generic import SCALARS, generic
 
 
-def take(sources: Any, copies: Any, lane: int) -> Any:
+@generic
+def take(sources: Any, copies: Any, lane: Any) -> Any:
     """One lane of each source, as a tuple of scalars and fresh copies, since the function may change them."""
-
-
-@by_type(take)
-def _take(sources: Any, copies: Any, lane: Any) -> Any:
     if len(sources) > 1:
         return lambda sources, copies, lane: (
             take(sources[:1], copies[:1], lane) + take(sources[1:], copies[1:], lane)
@@ -42,12 +37,9 @@ def _take(sources: Any, copies: Any, lane: Any) -> Any:
     return copy
 
 
-def rows_of(arrays: Any, lane: int) -> Any:
+@generic
+def rows_of(arrays: Any, lane: Any) -> Any:
     """`arrays[lane]`, of an array or of each in a tuple."""
-
-
-@by_type(rows_of)
-def _rows_of(arrays: Any, lane: Any) -> Any:
     if isinstance(arrays, types.Array):
         return lambda arrays, lane: arrays[lane]
     if len(arrays) == 1:
@@ -55,12 +47,9 @@ def _rows_of(arrays: Any, lane: Any) -> Any:
     return lambda arrays, lane: (arrays[0][lane],) + rows_of(arrays[1:], lane)  # noqa: RUF005
 
 
-def put(output: Any, lane: int, value: Any) -> Any:
+@generic
+def put(output: Any, lane: Any, value: Any) -> Any:
     """Write a number, array, list or tuple to one lane. Return False if it is NaN, or integers changed it."""
-
-
-@by_type(put)
-def _put(output: Any, lane: Any, value: Any) -> Any:
     may_round = isinstance(output.dtype, types.Float)
 
     def put_number(output: Any, lane: int, value: Any) -> bool:
@@ -83,12 +72,9 @@ def _put(output: Any, lane: Any, value: Any) -> Any:
     return put_number if isinstance(value, SCALARS) else put_array
 
 
-def with_log_ratio(result: Any, paired: bool) -> Any:
+@generic
+def with_log_ratio(result: Any, paired: Any) -> Any:
     """What a proposal returned, as (y, log_ratio). `paired`, which is compiled in, says that it has both."""
-
-
-@by_type(with_log_ratio)
-def _with_log_ratio(result: Any, paired: Any) -> Any:
     if not isinstance(paired, types.Literal):
         return None
     if not paired.literal_value:

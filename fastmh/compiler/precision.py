@@ -46,7 +46,7 @@ PAIRWISE_BLOCK = 128
 
 
 def _signed(nodes: list[Node], number: int, sign: float = 1) -> tuple[Any, float]:
-    """A node as what it is and its sign, so that equal or opposite constants can be told."""
+    """A key for `sign` times a node. Constants are compared by value, as each is a node of its own."""
     node = nodes[number]
     return ((abs(node[1]),), math.copysign(1, node[1]) * sign) if node[0] == "literal" else (number, sign)
 
@@ -72,6 +72,7 @@ def _is_extreme(nodes: list[Node], condition: int, *arms: int) -> bool:
 
 
 def _tests_finiteness(nodes: list[Node], operands: tuple[int, ...]) -> bool:
+    """Whether a comparison is with infinity, or of a value with itself. No rounding can change those."""
     sides = [_signed(nodes, operand)[0] for operand in operands]
     return (math.inf,) in sides or (len(sides) == 2 and sides[0] == sides[1])
 
@@ -79,7 +80,7 @@ def _tests_finiteness(nodes: list[Node], operands: tuple[int, ...]) -> bool:
 def _needs(nodes: list[Node], outputs: list[int]) -> dict[int, Need]:
     """What is needed of each node that the outputs depend on."""
     needs = dict.fromkeys(outputs, Need.SMOOTH)
-    # The nodes that something other than `min` or `max` uses.
+    # A comparison that only serves a `min` or `max` makes no step. These are the nodes with any other use.
     deciding = set(outputs)
     for number in range(max(outputs, default=-1), -1, -1):
         name, operands = nodes[number][0], nodes[number][1:]
@@ -100,7 +101,8 @@ def _needs(nodes: list[Node], outputs: list[int]) -> dict[int, Need]:
             wanted[1] = Need.EXACT
         elif name == "select":
             wanted[0] = Need.SMOOTH if nodes[operands[0]][0] in CONDITIONS else Need.EXACT
-        deciding.update(operands[name == "select" and _is_extreme(nodes, *operands) :])
+        is_extreme = name == "select" and _is_extreme(nodes, *operands)
+        deciding.update(operands[1:] if is_extreme else operands)
         for operand, each in zip(operands, wanted, strict=True):
             needs[operand] = max(each, needs.get(operand, each))
     return needs
@@ -134,10 +136,11 @@ def _pairwise(terms: list[Any], add: Callable[[Any, Any], Any]) -> Any:
 
 
 def settle(nodes: list[Node], outputs: list[int], most_nodes: int) -> tuple[list[Node], list[int]]:
-    """A verbatim graph and its outputs, with each operation in the quickest form that its need allows."""
+    """The graph and its outputs anew, with each operation in the quickest form that its need allows."""
     graph, needs = Graph(most_nodes), _needs(nodes, outputs)
     unfused = _unfused(nodes, needs)
     new: dict[int, int] = {}
+    # The terms of sums.
     added = {operand for number in needs if nodes[number][0] in SUMS for operand in nodes[number][1:]}
 
     def value(number: int) -> Any:

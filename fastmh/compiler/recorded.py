@@ -43,7 +43,7 @@ def find_recorded(
     capture: Capture, shapes: tuple[Shape, ...], most_nodes: int, agrees: Callable[[Recorded], bool]
 ) -> Recorded | None:
     """The function's recording, if it has one that `agrees` with Python."""
-    data = [part for part in capture.parts if part.kind in ("number", "array")]
+    data = capture.of_kind("number", "array")
     structure = (capture.key, shapes, most_nodes, tuple(np.shape(part.value) for part in data))
     made: list[Recorded | None] = []
 
@@ -56,7 +56,8 @@ def find_recorded(
     def symbolic_parts() -> list[int] | None:
         return None if (recorded := make()) is None else recorded.recording.data_parts
 
-    # The first recording shows which data a graph has built in, and so what graphs are filed under.
+    # A graph serves again only if the data that was built into it is the same. The first recording of this
+    # code shows which data that is, and its digest then becomes part of the key.
     symbolic = remembered(structure, symbolic_parts)
     if symbolic is None:
         return None

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from fastmh.compiler.branches import without_branches
-from fastmh.compiler.bytecode import usage_of
 from fastmh.compiler.capture import Capture, Part
 from fastmh.compiler.cloning import Clone, bare_function, copy_data
 from fastmh.compiler.graph import Graph, Node, NotRecordable, Symbol, TooLarge, choose
@@ -26,22 +25,17 @@ MOST_GROWTH = 4
 
 @dataclass
 class Recording:
+    """A function's graph. `outputs` are the nodes of its result, flattened from `shape`."""
+
     nodes: list[Node]
     outputs: list[int]
     shape: Shape
-    # The parts whose values the "data" leaves number, end to end. All others are recorded as literals.
+    # The captured parts that stayed symbols. Laid end to end, they are what a "data" leaf indexes. The values
+    # of all other parts are built into the graph.
     data_parts: list[int]
 
     def data(self, capture: Capture) -> np.ndarray:
         return np.concatenate([[], *(np.ravel(capture.parts[index].value) for index in self.data_parts)])
-
-
-def float_parts(capture: Capture) -> list[Part]:
-    return [
-        part
-        for part in capture.parts
-        if part.kind in ("number", "array") and np.asarray(part.value).dtype == float
-    ]
 
 
 def _symbols(graph: Graph, leaves: Sequence[Node], shape: Shape, varies: bool) -> np.ndarray:
@@ -78,6 +72,7 @@ def _explore(graph: Graph, run: Callable[[], np.ndarray]) -> np.ndarray:
 def _record(
     capture: Capture, shapes: Sequence[Shape], most_nodes: int, data: list[Part], merge: bool
 ) -> Recording:
+    """One attempt. The parts in `data` become symbols, and `merge` rewrites simple branches as selects."""
     graph = Graph(most_nodes, verbatim=True)
     inputs = [
         _symbols(graph, [("input", array, index) for index in range(math.prod(shape))], shape, True)
@@ -92,18 +87,13 @@ def _record(
         count += size
 
     def leaf(part: Part) -> Any:
+        """What the function sees in place of a value. Its arrays of floats must be able to hold symbols."""
+        is_list = type(part.value) is list
+        is_real = part.kind == "array" and np.asarray(part.value).dtype == float
         if part.index in symbols:
-            return (
-                symbols[part.index].tolist()
-                if type(part.value) is list
-                else adopt(symbols[part.index].copy())
-            )
-        if (
-            part.kind == "array"
-            and np.asarray(part.value).dtype == float
-            and np.size(part.value) < most_nodes // 8
-        ):
-            return copy_data(part) if type(part.value) is list else adopt(part.value.astype(object))
+            return symbols[part.index].tolist() if is_list else adopt(symbols[part.index].copy())
+        if is_real and not is_list and part.value.size < most_nodes // 8:
+            return adopt(part.value.astype(object))
         return symbolic_version(part.value) if part.kind in ("fixed", "foreign") else copy_data(part)
 
     def make_function(part: Part) -> Any:
@@ -125,17 +115,16 @@ def record(capture: Capture, shapes: Sequence[Shape], most_nodes: int) -> Record
 
     Data stays symbolic if it can, so that the graph also serves for other data.
     """
-    data = float_parts(capture)
+    data = [part for part in capture.of_kind("number", "array") if np.asarray(part.value).dtype == float]
     if sum(map(math.prod, shapes)) > most_nodes // 2:
         return None
     small = sum(np.size(part.value) for part in data) < most_nodes // 4
-    functions = [part for part in capture.parts if part.kind == "function"]
-    merging = [True, False] if any(usage_of(part.value).branches for part in functions) else [False]
+    merging = [True, False] if any(usage.branches for usage in capture.usages) else [False]
     with np.errstate(all="ignore"):
         for merge, symbolic in itertools.product(merging, [data, []] if data and small else [[]]):
             try:
                 first = _record(capture, shapes, most_nodes, symbolic, merge)
-                # What is seen into has no randomness or hidden state that a second run could reveal.
+                # Foreign code may be random, or keep state. Then a second graph would differ.
                 if capture.transparent or _same(first, _record(capture, shapes, most_nodes, symbolic, merge)):
                     return first
                 return None

@@ -18,23 +18,14 @@ from fastmh.compiler.precision import Need
 class Rewriter:
     """`helpers` are the variables that hold users' functions, and `needing(need)` passes a need on to one.
 
-    With `checks_stores`, a value that an array of integers would not hold unchanged is refused.
+    If it `checks`, a value that an array of integers would not hold unchanged is refused.
     """
 
     def __init__(
-        self,
-        function: Any,
-        result: Need,
-        helpers: set[str],
-        needing: Callable[[Need], Any],
-        checks_stores: bool,
+        self, function: Any, result: Need, helpers: set[str], needing: Callable[[Need], Any], checks: bool
     ) -> None:
-        self.function, self.helpers, self.needing, self.checks_stores = (
-            function,
-            helpers,
-            needing,
-            checks_stores,
-        )
+        self.function, self.helpers, self.needing = function, helpers, needing
+        self.checks_stores = checks
         self.needs = flows.needs_of(function, result, helpers)
 
     def run(self) -> None:
@@ -106,8 +97,8 @@ class Rewriter:
         base, exponent = node.lhs, flows.constant_of(self.function, node.rhs)
         if isinstance(exponent, float) or (isinstance(exponent, int) and 0 <= exponent <= 2):
             return node
-        # Python's 10 ** -k and 10 ** floor(x) may be fractions, and a variable has only one type here.
-        # But 2 ** int(x) is often a size or an index.
+        # In Python 10 ** -k and 10 ** floor(x) may be fractions, but a compiled variable has one type, so
+        # their base is made a float. 2 ** int(x) stays an integer unless it only feeds smooth arithmetic.
         maker = flows.constant_of(self.function, self._defined(node.rhs, "func"))
         rounded = need < Need.ORDERED if maker is int else any(maker is each for each in flows.TO_INTEGERS)
         negative = isinstance(exponent, int) and exponent < 0
@@ -131,10 +122,9 @@ class Rewriter:
         if node.kws or node.vararg:
             return node
         if callee is None and self._defined(node.func, "op") == "getattr":
-            name, arguments = (
-                self._defined(node.func, "attr"),
-                [self._defined(node.func, "value"), *arguments],
-            )
+            # A method is treated as the function of its name, with its owner as the first argument.
+            name = self._defined(node.func, "attr")
+            arguments.insert(0, self._defined(node.func, "value"))
         else:
             name = next((name for name in arithmetic.REPLACEMENTS if callee is getattr(np, name)), "")
         replacement, count = arithmetic.REPLACEMENTS.get(name, (None, -1))

@@ -1,8 +1,8 @@
 """Rolling a graph back into loops, so that the code stays small however many terms there are.
 
 The graph is cut into *statements*: at values that are used in several places, and at the terms of long sums.
-Each writes or adds to a *slot*. Statements with one template make a *run*, which is a loop over tables of
-their leaves.
+Each writes or adds to a *slot*, a place in a scratch array. Statements that differ only in their leaves share
+a template, and make a *run*: one loop, over tables of those leaves.
 """
 
 import enum
@@ -39,12 +39,15 @@ class Column:
 
 @dataclass(frozen=True)
 class Run:
+    """A loop over `count` statements. `leaves` says where each reads, and `targets` where it writes."""
+
     template: Template
     effect: Effect
     count: int
     leaves: tuple[Column, ...]
     targets: Column
-    # Adding statements come in segments that share a target.
+    # Statements that add to one target are a segment, and are summed in a register. `edges` has the first
+    # statement of each segment.
     segments: int
     edges: Column
     segment_targets: Column
@@ -52,6 +55,8 @@ class Run:
 
 @dataclass
 class Program:
+    """Runs in the order of execution, with the tables of indices and constants that their columns read."""
+
     runs: list[Run] = field(default_factory=list)
     slots: int = 0
     sums: int = 0  # the first slots, which start at zero
@@ -267,7 +272,7 @@ def value_program(nodes: list[Node], outputs: list[int]) -> Program:
 
 
 def gradient_program(nodes: list[Node], root: int) -> Program:
-    """Each term seeds its own adjoints, so that the terms are visited once and not twice."""
+    """The gradient of a sum is found term by term, so that no term is computed a second time for it."""
     nodes = list(nodes)
     root = without_walls(nodes, root)
     small = sum(map(bool, use_counts(nodes, [root]))) < FEWEST_NODES
@@ -277,6 +282,7 @@ def gradient_program(nodes: list[Node], root: int) -> Program:
 def local_program(nodes: list[Node], root: int, size: int) -> Program | None:
     """Runs whose segment i is the terms that coordinate i touches; or None if that would save little."""
     nodes = list(nodes)
+    # A sweep over all coordinates may cost this many nodes: half of what recounting would, or 64 energies.
     budget = min(size / 2, 64) * sum(map(bool, use_counts(nodes, [root])))
     touching: dict[Template, list[tuple[int, list[int]]]] = defaultdict(list)
     for term in split_terms(nodes, root):

@@ -22,12 +22,12 @@ def _operation(name: str) -> Callable[..., Any]:
 
 
 def _extreme(name: str, logical: str) -> Callable[..., Any]:
-    """Of booleans it is a boolean, which matters when it is added to another."""
+    """`minimum` or `maximum`. Of two booleans it gives a boolean, which NumPy adds differently."""
     return lambda x, y: _operation(logical if is_boolean(x) and is_boolean(y) else name)(x, y)
 
 
 def _plain(value: Any) -> Any:
-    """A NumPy scalar would hand its arithmetic with a symbol back to the ufunc that called it."""
+    """A NumPy scalar as Python's. Its own arithmetic with a symbol would call the ufunc again, for ever."""
     return value.item() if isinstance(value, np.generic) else value
 
 
@@ -87,13 +87,14 @@ def as_objects(value: Any) -> np.ndarray:
 
 
 def _numbers(value: Any) -> Any:
+    """Arrays of objects that hold no symbol, as ordinary arrays."""
     if isinstance(value, np.ndarray) and value.dtype == object:
         return np.array(value.tolist()).reshape(value.shape)
     return type(value)(map(_numbers, value)) if type(value) in (list, tuple) else value
 
 
 def adopt(value: Any) -> Any:
-    """Arrays of objects become arrays of symbols."""
+    """View an array of objects as `Symbols`, so that NumPy hands its operations to us."""
     if isinstance(value, np.ndarray) and value.dtype == object:
         return value.view(Symbols) if value.ndim else value[()]
     return type(value)(map(adopt, value)) if type(value) in (list, tuple) else value
@@ -107,6 +108,7 @@ def _is_pairwise(array: np.ndarray, axis: Any = 0, keepdims: bool = False, **oth
 
 
 def _sums(array: np.ndarray, axis: Any = 0, keepdims: bool = False) -> np.ndarray:
+    """Each sum as one node, so that `precision.settle` can keep NumPy's order of addition if that matters."""
     rows = array.reshape(-1, array.size if axis is None else array.shape[-1])
     totals = np.array([_operation("sum")(*row) if is_symbolic(row) else sum(row) for row in rows], object)
     kept = (1,) * array.ndim if axis is None else (*array.shape[:-1], 1)
@@ -233,6 +235,7 @@ def _fold(ufunc: np.ufunc) -> Callable[..., Any]:
     return lambda x, axis=None: ufunc.reduce(adopt(np.atleast_1d(as_objects(x))) != 0, axis=axis)
 
 
+# The functions that compare values. On an array of objects, NumPy's own would put NaN in the wrong place.
 ORDERING: dict[Any, Callable[..., Any]] = {
     np.sort: _sort,
     np.median: _median,

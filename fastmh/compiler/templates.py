@@ -11,6 +11,7 @@ from fastmh.simd.value import Value, select
 # SLOT or CONSTANT. The last step is the result.
 Template = tuple[tuple[Any, ...], ...]
 SLOT, CONSTANT = -1, -2
+# In `cost_of`, these count 1 for each operand, and any other operation counts ELEMENTARY_COST.
 CHEAP = frozenset(
     {"output", "add", "subtract", "multiply", "negative", "square", "absolute", "select", "less"}
     | {EXACT + name for name in ("add", "subtract", "multiply", "square")}
@@ -27,6 +28,7 @@ def template_of(
     steps: list[tuple[Any, ...]] = []
     leaves: list[int] = []
     step_of: dict[int, int] = {}
+    # A walk without recursion, since sums are deep. ~number stands for a node whose operands are done.
     pending = [root]
     while pending:
         number = pending.pop()
@@ -73,7 +75,7 @@ def forward(template: Template, leaves: Sequence[Value], lone: bool = False) -> 
 
 
 def backward(template: Template, values: list[Value], seed: Value, guarded: bool) -> list[Value | None]:
-    """Each leaf's adjoint, when the result's is `seed`.
+    """Each leaf's adjoint (the derivative of the energy with respect to it), when the result's is `seed`.
 
     `guarded` keeps a zero adjoint zero, since a branch that was not selected may well hold NaN.
     """

@@ -27,7 +27,8 @@ def _append(nodes: list[Node], *node: object) -> int:
 def summands(nodes: list[Node], root: int, uses: list[int]) -> list[tuple[int, bool]]:
     """The (node, is negated) pairs that `root` adds up, looking through sums that nothing else uses.
 
-    A short sum in brackets stays whole, as does a first difference: its parts may be large and cancel.
+    A short sum in brackets stays whole, and so does the a - b that begins a - b + c + ...: their parts may
+    be large and cancel.
     """
 
     def is_sum(number: int) -> bool:
@@ -53,7 +54,7 @@ def summands(nodes: list[Node], root: int, uses: list[int]) -> list[tuple[int, b
 
 
 def without_walls(nodes: list[Node], root: int) -> int:
-    """The energy where it is not a constant such as `inf`. That is all that a gradient needs."""
+    """The energy without the branches that give `inf` for forbidden states, of no use to a gradient."""
     name, *operands = nodes[root]
     if name == "negative":
         return _append(nodes, name, without_walls(nodes, operands[0]))

@@ -27,7 +27,7 @@ REMEDY = (
     "write out a SciPy distribution's formula, and pass data as arrays."
 )
 
-# Its size is counted in nodes of recorded graphs.
+# What this process has found out about functions. An entry weighs 2000, plus the nodes of its graph if any.
 _known: cachetools.LRUCache[Any, Any] = cachetools.LRUCache(
     2_000_000, lambda found: getattr(found, "nodes", 0) + 2000
 )
@@ -97,12 +97,13 @@ class UserFunction:
         )
         self._aliased = any(map(capture.shares_memory, self.effects.written))
         self._examples, self._given = examples, (function, args)
-        self._size = 1000 + sum(np.size(part.value) for part in capture.parts if part.kind == "array")
-        self._size += sum(getattr(each, "size", 1) for each in examples[0])
+        # A rough measure of a call's work, with 1000 numbers for its overhead; see `seconds`.
+        self._size = 1000 + capture.data_size + sum(getattr(each, "size", 1) for each in examples[0])
         self.known: list[tuple[tuple[Any, ...], np.ndarray]] = []  # inputs, and Python's values
         self._pace = remembered(("pace", capture.key), lambda: [0.0])
         self._own: Callable[..., Any] = lambda *inputs: function(*inputs, *args)
-        # A dispatcher may hold stale globals, and would compile itself only for us to check one value.
+        # A clone runs `@njit` helpers as Python. Their compiled forms may have frozen older values of
+        # globals, or would be compiled only for us to check one value.
         self.python = Clone(capture) if capture.has_dispatchers and not self._aliased else self._own
 
     @property
@@ -144,7 +145,7 @@ class UserFunction:
             return (
                 "it writes to an array that it also reads through another view; slice it inside the function"
             )
-        for code in (part.value for part in self.capture.parts if part.kind == "function"):
+        for code in (part.value for part in self.capture.of_kind("function")):
             if usage_of(code).catches:
                 return (
                     f"{code.co_name} (line {code.co_firstlineno} of {code.co_filename}) catches exceptions, "

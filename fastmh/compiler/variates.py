@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 from numba.core import types
-from numba.extending import overload_method, register_jitable
+from numba.extending import overload_method
 from numba.np.numpy_support import as_dtype, from_dtype
 from numba.np.random import generator_methods
 from numba.np.random.generator_core import next_uint32, next_uint64
@@ -19,30 +19,20 @@ from numpy.exceptions import AxisError
 from numpy.linalg import LinAlgError
 
 from fastmh.compiler.generator import HALF, LOW_HALF, MARK, GeneratorType
-from fastmh.compiler.per_lane import SCALARS
-from fastmh.simd.options import by_type
+from fastmh.compiler.generic import INLINING, SCALARS, generic, inlined
 from fastmh.simd.words import wide_product
 
 ONE = np.uint64(1)
-OPTIONS = {"forceinline": True, "error_model": "numpy"}
-
-
-def inlined(function: Any) -> Any:
-    """Like `simd.inline`, but it may allocate, and be passed to other compiled functions."""
-    function.__annotations__ = {}
-    return register_jitable(**OPTIONS)(function)
 
 
 def method(name: str) -> Any:
-    return overload_method(GeneratorType, name, strict=False, jit_options=OPTIONS)
+    return overload_method(GeneratorType, name, strict=False, jit_options=INLINING)
 
 
+@generic
 def _flat(parameter: Any, shape: Any) -> Any:
     """A number as it is, and anything else broadcast to this shape and flattened."""
 
-
-@by_type(_flat)
-def _choose_flat(parameter: Any, shape: Any) -> Any:
     def broadcast(parameter: Any, shape: Any) -> Any:
         array = np.asarray(parameter)
         return array.ravel() if array.shape == shape else np.broadcast_to(array, shape).copy().ravel()
@@ -50,21 +40,16 @@ def _choose_flat(parameter: Any, shape: Any) -> Any:
     return (lambda parameter, shape: parameter) if isinstance(parameter, SCALARS) else broadcast
 
 
-def _at(flat: Any, i: int) -> Any:
+@generic
+def _at(flat: Any, i: Any) -> Any:
     """An element of what `_flat` gave."""
-
-
-@by_type(_at)
-def _choose_at(flat: Any, i: Any) -> Any:
     return (lambda flat, i: flat) if isinstance(flat, SCALARS) else lambda flat, i: flat[i]
 
 
+@generic
 def variates(check: Any, draw: Any, rng: Any, a: Any, b: Any, c: Any, size: Any, dtype: Any) -> Any:
     """`check(a, b, c)` and `draw(rng, a, b, c)`, broadcast over the parameters and `size` as NumPy does."""
 
-
-@by_type(variates)
-def _choose_variates(check: Any, draw: Any, rng: Any, a: Any, b: Any, c: Any, size: Any, dtype: Any) -> Any:
     def one(check: Any, draw: Any, rng: Any, a: Any, b: Any, c: Any, size: Any, dtype: Any) -> Any:
         check(a, b, c)
         return dtype(draw(rng, a, b, c))
@@ -99,12 +84,10 @@ def unchecked(a: Any, b: Any, c: Any) -> None:
     pass
 
 
+@generic
 def truncated(number: Any) -> Any:
     """`int(number)`, with Python's exceptions."""
 
-
-@by_type(truncated)
-def _choose_truncated(number: Any) -> Any:
     def of_float(number: Any) -> Any:
         if math.isnan(number):
             raise ValueError("cannot convert float NaN to integer")
@@ -167,12 +150,9 @@ def dtype_of(kind: Any) -> Any:
     return from_dtype(np.dtype(given)) if isinstance(given, type) else getattr(given, "instance_type", None)
 
 
+@generic
 def _ends(low: Any, high: Any) -> Any:
     """A single bound is the upper one."""
-
-
-@by_type(_ends)
-def _choose_ends(low: Any, high: Any) -> Any:
     return (lambda low, high: (0, low)) if absent(high) else lambda low, high: (low, high)
 
 

@@ -79,8 +79,7 @@ def _own_moves_suit_lanes(problem: Problem, starts: np.ndarray) -> bool:
 
 def _chains_and_lanes(problem: Problem, energy: Energy) -> tuple[int, int]:
     compiled, temperatures = energy.compiled, len(problem.temperatures)
-    arrays = (part.value for part in compiled.user.capture.parts if part.kind == "array")
-    data = energy.size + sum(map(np.size, arrays))
+    data = energy.size + compiled.user.capture.data_size
     slow = compiled.route == "python" or (compiled.route == "numba" and data > HEAVY_DATA)
     chains = problem.chains or (
         4 if slow or temperatures >= LANES else LANES if temperatures > 1 else 2 * LANES

@@ -5,6 +5,7 @@ import warnings
 
 import numpy as np
 import pytest
+from numpy import array
 from scipy import stats
 
 import fastmh
@@ -133,6 +134,61 @@ def test_a_fraction_in_a_copy_by_np_array_is_refused(route):
     move = Proposal(propose if route == "numba" else lambda x, rng: (stats.norm, propose(x, rng))[1])
     with pytest.raises(ValueError, match="start of floats"):
         run(move, [0, 0])
+
+
+def copy_by_array(x):
+    return np.array(x)
+
+
+class Copier:
+    def copy(self, x):
+        return np.array(x)
+
+
+COPIER = Copier()
+COPIES = {
+    "np.array": copy_by_array,
+    "imported by name": lambda x: array(x),
+    "made anew": lambda x: np.array([x[0], x[1]]),
+    "joined": lambda x: np.concatenate((x[:1], x[1:])),
+    "in a method": lambda x: COPIER.copy(x),
+}
+
+
+@pytest.mark.parametrize("copy", COPIES.values(), ids=COPIES)
+def test_a_fraction_in_a_copy_is_refused_when_the_state_is_also_an_index(copy):
+    def propose(x, rng):
+        y = copy(x)
+        y[1] += 1 if y[1] < 1000 else WIDTHS[x[0]] / 2
+        return (stats.norm, y)[1]
+
+    with pytest.raises(ValueError, match="start of floats"):
+        run(Proposal(propose), [0, 0])
+
+
+def through_asarray(x, gain):
+    np.asarray(x)[1] += gain
+
+
+def through_at(x, gain):
+    np.add.at(x, [1], gain)
+
+
+def through_both(x, gain):
+    np.add.at(np.ascontiguousarray(x), 1, gain)
+
+
+@pytest.mark.parametrize("write", [through_asarray, through_at, through_both])
+def test_a_local_move_in_python_may_add_whole_numbers_but_no_fraction(write):
+    def local(late_gain):
+        def apply(x, change):
+            write(x, (stats.norm, 1.0 if x[1] < 1000 else late_gain)[1])
+
+        return Local(lambda x, rng: (0, 0.0), apply, attempts=1)
+
+    np.testing.assert_array_equal(run(local(2.0), [0, 0]).final, [[0, 39_000]])
+    with pytest.raises(ValueError, match="start of floats"):
+        run(local(0.5), [0, 0])
 
 
 def test_a_move_that_needs_both_indices_and_fractions_is_refused():

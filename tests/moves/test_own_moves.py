@@ -8,10 +8,11 @@ import pytest
 from scipy import stats
 
 import fastmh
-from fastmh import exact, lattices, models
+from fastmh import exact, extending, lattices, models
 from fastmh.arguments.problem import make_problem
-from fastmh.moves import Local, Proposal, RandomWalk
+from fastmh.moves import Local, Move, Proposal, RandomWalk
 from fastmh.plan.choose import simulation_for
+from fastmh.simd import LANES, load, store
 from tests.cases import custom
 from tests.cases.custom import FLIPS, FLIPS_WITH_TOTAL, RING, UP, flip, ring
 from tests.harness import assert_agrees, assert_same_bits
@@ -307,6 +308,7 @@ def with_global_total():
         (custom.mean_field, (UP, [RING]), [FLIPS_WITH_TOTAL, RandomWalk()], "only Local"),
         (custom.mean_field, UP, with_global_total(), "all chains would share"),
         (models.Finite([0, 0]), None, Proposal(lambda k, rng: k + 1), "outside 0"),
+        (models.Finite([0, 0]), None, FLIPS, "does not apply to Finite"),
     ],
 )
 def test_refusals(target, start, move, message):
@@ -359,3 +361,33 @@ def test_a_compiled_move_is_paced_like_other_code_of_the_users():
     settings = {"chains": 1, "args": (), "temperatures": np.ones(1), "seed": 1, "bounds": None}
     problem = make_problem(models.Finite(np.zeros(5)), None, move=Proposal(custom.around), **settings)
     assert "numba" in simulation_for(problem).system.functions.routes
+
+
+class Width(extending.Args):
+    width: float
+
+
+@extending.inline
+def jiggle(move, x, y, streams):
+    for i in range(0, x.size, LANES):
+        bits, streams = extending.next_bits(streams)
+        store(y, i, load(x, i) + (extending.uniform(bits) - 0.5) * move.width)
+    return extending.splat(0.0), streams
+
+
+class Jiggle(Move):
+    def on_vectors(self, system, mover):
+        return system.whole_state(mover, jiggle, Width(width=3.0))
+
+
+@pytest.mark.parametrize("chains", [2, 8])
+@pytest.mark.parametrize("others", [[], [Proposal(custom.jump)]], ids=["alone", "with a Proposal"])
+def test_a_move_from_outside_the_package(others, chains):
+    result = short(square, [1, 0], [Jiggle(), *others], chains=chains, draws=20_000)
+    assert result.info["moves"][0]["name"] == "Jiggle"
+    assert_agrees(result.estimate("energy"), 1.0)
+
+
+def test_an_annealing_under_a_proposal_finds_its_own_range():
+    found = fastmh.anneal(lambda k: 1e-6 * (k - 7) ** 2, 0, move=Proposal(custom.up_or_down), rng=1)
+    assert found.best_state == 7

@@ -91,9 +91,13 @@ class Caller:
         return run
 
     def _agrees(self, block: int, trials: int) -> bool:
-        runs = self._python_caller(block, AsCompiled), functools.partial(self._kernel, 0, block)
-        arrays = [np.asarray(array)[block, ...] for array in self.system.fields.arrays.values()]
-        return same_effects(arrays, *(functools.partial(self.try_out, run, block) for run in runs), trials)
+        in_python, kernel = self._python_caller(block, AsCompiled), self._kernel
+        return same_effects(
+            [np.asarray(array)[block, ...] for array in self.system.fields.arrays.values()],
+            lambda: self.try_out(in_python, block),
+            lambda: self.try_out(lambda: kernel(0, block), block),
+            trials,
+        )
 
     def _compare(self, block: int, lane: int) -> None:
         user = self.function.user

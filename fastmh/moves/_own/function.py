@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmh.compiler.integers import explaining_fractions, guarded, has_integers
+from fastmh.compiler.integers import checking_stores, has_integers
 from fastmh.compiler.user import UserFunction, args_for, require_signature
 from fastmh.errors import EnergyError
 
@@ -67,18 +67,14 @@ class MoveFunction:
 
     def __init__(self, user: UserFunction, state: Any) -> None:
         self.user = user
-        user.capture.gives_state, user.capture.checks_stores = True, has_integers(state)
+        user.capture.gives_state = True
+        if has_integers(state):
+            user.capture.checks_stores, user.python = True, checking_stores(user.python, user.capture)
         self._require_seeded(state)
 
     def advance(self, state: Any, rng: np.random.Generator) -> tuple[Any, float | None, float]:
         """The proposed state (perhaps `state`, changed in place), the claimed rise, and the log_ratio."""
         raise NotImplementedError
-
-    def call(self, state: Any, *inputs: Any) -> Any:
-        if not self.user.capture.checks_stores:
-            return self.user.python(state, *inputs)
-        with explaining_fractions(state):
-            return self.user.python(guarded(state), *inputs)
 
     def _require_seeded(self, state: Any) -> None:
         source = self.user.capture.random

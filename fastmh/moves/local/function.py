@@ -81,7 +81,7 @@ def _allowed_seed(propose: UserFunction, state: Any) -> int:
 
 def _require_no_shared_sets(propose: UserFunction, attempt: Function, state: Any, seed: int) -> None:
     """A clone shares sets and the like with the original, so `apply` must not change one that is read."""
-    foreign = (part.value for part in propose.capture.parts if part.kind == "foreign")
+    foreign = (part.value for part in propose.capture.of_kind("foreign"))
     if containers := [(each, each.copy()) for each in foreign if isinstance(each, set | dict)]:
         Clone(Capture(attempt))(copy.deepcopy(state), trial_rng(seed), always)
     for container, before in containers:
@@ -119,7 +119,7 @@ class LocalFunction(MoveFunction):
 
     def attempt(self, state: Any, rng: Any, decide: Function, terms: Any = None) -> tuple[bool, float, float]:
         """Whether the change was made, the claimed rise, and the log_ratio."""
-        accept, rise, log_ratio = self.call(state, rng, decide, terms)
+        accept, rise, log_ratio = self.user.python(state, rng, decide, terms)
         if not rise > -math.inf:
             raise EnergyError(
                 f"the move's delta_energy is {'NaN' if rise != rise else rise} at the state {shown(state)}; "

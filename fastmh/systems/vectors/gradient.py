@@ -16,24 +16,6 @@ TOLERANCE = 1e-3
 MOST_DIRECTIONS = 8
 
 
-def _of_energy(system: Vectors, gradient: Callable[..., Any]) -> Callable[..., Any]:
-    """From the gradient of the target function, that of the energy."""
-    target, args = system.function.target, system.problem.args
-    own, form = args_for(gradient, 1, args), system.function.form
-    density = target.function if form == "density" else None
-
-    def of_energy(x: Any) -> Any:
-        return gradient(x, *own)
-
-    def of_log_density(x: Any) -> Any:
-        return -np.asarray(gradient(x, *own))
-
-    def of_density(x: Any) -> Any:
-        return -np.asarray(gradient(x + 0.0, *own)) / density(x, *args)  # type: ignore[misc]
-
-    return {"energy": of_energy, "log density": of_log_density, "density": of_density}[form]
-
-
 def _mismatch(system: Vectors, state: np.ndarray, gradient: np.ndarray) -> float:
     """The relative gap to central differences, at the step that agrees best; NaN if none can tell."""
     size = system.size
@@ -73,9 +55,9 @@ def gradient_routine(system: Vectors, given: Callable[..., Any] | None, output: 
 
     states = [as_given(system.starts[0]), *system.function.near(system.starts[0])]
     examples = [(state,) for state in states]
-    compiled = Compiled(
-        "gradient", _of_energy(system, given), (), examples, system.lanes, check=require_shape
-    )
+    args = system.problem.args
+    of_energy = system.function.target.energy_gradient(given, args_for(given, 1, args), args)
+    compiled = Compiled("gradient", of_energy, (), examples, system.lanes, check=require_shape)
     allowed = np.isfinite(system.function.at(np.reshape(states, (len(states), -1))))
     errors = np.array([
         _mismatch(system, np.ravel(state), np.ravel(call_quietly(compiled.user.python, (state,))))
