@@ -17,8 +17,8 @@ Route = Literal["recorded", "numba", "python"]
 # The relative gap that rounding explains. Python rounds single-precision data sooner than compiled code does.
 ROUNDING, SINGLE_ROUNDING = 1e-9, 1e-4
 # Inputs are shaken by these relative amounts, and a gap of up to SCATTER times the effect is put down to
-# a function that amplifies rounding.
-SHAKES, SCATTER = np.geomspace(1e-15, 1e-11, 9), 10
+# a function that amplifies rounding. It takes many shakes, since each may well round just as the first did.
+SHAKES, SCATTER = np.tile(np.geomspace(1e-15, 1e-11, 9), 6), 10
 DIFFERS = (
     "compiled, it gave another result than in Python. The usual cause is an update that reads a view of "
     "what it writes: give it a copy"
@@ -136,11 +136,13 @@ def require_same_value(
     if is_close(ours, theirs, allowed):
         return
     rng = np.random.default_rng(0)
-    with np.errstate(all="ignore"):
-        for amount in SHAKES:
+    for amount in SHAKES:
+        with np.errstate(all="ignore"):
             shaken = capped(_in_python(user, _shaken(inputs, amount, rng), found))
             allowed = np.fmax(allowed, SCATTER * np.abs(shaken - theirs))
-    if is_close(ours, theirs, allowed) or user.has_changed():
+        if is_close(ours, theirs, allowed):
+            return
+    if user.has_changed():
         return
     try:
         call_quietly(user.python, inputs)
