@@ -14,6 +14,7 @@ from fastmh.inputs import finite_array, positive_number
 from fastmh.labels import by_label
 from fastmh.memory import refusing_memory_errors, require_memory
 from fastmh.models.finite import Finite, state_labels, stochastic_matrix
+from fastmh.models.infer import Probe
 from fastmh.models.spins import Spins
 from fastmh.temperatures import temperature_array
 
@@ -243,6 +244,7 @@ def _spin_energies(model: Spins, args: tuple[Any, ...]) -> np.ndarray:
             f"{model!r} has {q}**{model.size} states; enumerate takes up to 2**{MOST_STATES_LOG2}"
         )
     require_memory(12 * q**model.size, f"the states of {model!r}", "use a smaller lattice")
+    Probe(model, args).require_energy_of_terms()
     values, bonds = model.values.astype(np.int64 if model.dtype.kind == "i" else float), model.lattice.bonds
     energies = np.zeros(1)
     for site in range(model.size):

@@ -100,8 +100,12 @@ class Fields:
         Each follows from the seed, the name and the slot that it serves, and not from what was allocated
         before. Unless there is a lane for each slot, they all belong to the block's first.
         """
-        own = lanes == self.lanes
-        rows = self.slots.row.astype(np.uint64)[:, None, None, : lanes if own else 1]
+        own, slots = lanes == self.lanes, self.slots
+        # Some kernels share out the numbers of all lanes, so padding must not repeat a slot's stream.
+        rows = np.where(
+            slots.live, slots.row, ~(slots.block_numbers[:, None] * self.lanes + np.arange(self.lanes))
+        )
+        rows = rows.astype(np.uint64)[:, None, None, : lanes if own else 1]
         count = math.prod(shape)
         places = np.arange(count * (1 if own else lanes), dtype=np.uint64).reshape(count, 1, -1)
         (first, second), odd = self._keys(name), np.uint64(0x9E3779B97F4A7C15)

@@ -91,11 +91,8 @@ def random_buffer(
     fields = fields.within("random")
     limits = fields.add("limits", (size,))
     columns = tuple(fields.add(f"column{index}", (size,), dtype) for index, dtype in enumerate(dtypes))
-    # Every lane's numbers may go to any chain, so the lanes of padding must not repeat a slot's stream.
-    streams = fields.streams()
-    streams[...] = fields.stream_words("streams", (LANES,), lanes=1)[..., 0].swapaxes(1, 2)
     args = RefillArgs(
-        streams=streams,
+        streams=fields.streams(),
         limits=limits,
         columns=columns,
         draws=draws or Draws(),

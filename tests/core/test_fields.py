@@ -40,6 +40,11 @@ def test_streams_of_neighbouring_seeds_names_chains_and_parts_are_independent():
         assert abs(np.corrcoef(uniforms[lag:], uniforms[:-lag])[0, 1]) < 4.5 / np.sqrt(len(bits) - lag)
 
 
+def test_lanes_of_padding_have_streams_of_their_own():
+    words = by_chain(fields(11, 8).streams())
+    assert len(np.unique(words, axis=0)) == 16
+
+
 def test_an_array_cannot_come_after_its_role_was_listed():
     made = fields(8, 8)
     made.with_role(Role.STATE)
