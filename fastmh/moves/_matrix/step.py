@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from fastmh.backend.args import Args, Array, Static
+from fastmh.backend.kernel import kernel
 from fastmh.backend.routine import Routine
+from fastmh.core.accept import Acceptance, accepts, count
 from fastmh.core.mover import Mover
-from fastmh.core.one_at_a_time import OneAtATime, one_at_a_time
-from fastmh.core.random import Words, random_buffer
+from fastmh.core.random import RandomBuffer, Words, random_buffer, take
 from fastmh.moves._matrix.alias import CELL, CUT, LOG_RATIO, STATE, alias_cells
 from fastmh.moves.base import Move
 from fastmh.simd import inline
@@ -17,6 +18,9 @@ from fastmh.systems.finite import FiniteStates
 
 
 class MatrixArgs(Args):
+    acceptance: Acceptance
+    random: RandomBuffer
+    lanes: Static[int]
     state: Array
     energy: Array
     energies: Array  # of every state
@@ -29,23 +33,35 @@ class MatrixArgs(Args):
 
 
 @inline
-def _propose(move: MatrixArgs, lane: int, attempt: int, columns: tuple[Array], at: int) -> Any:
-    bits, x = columns[0][at], move.state[lane]
-    if move.uniform:
-        y, log_ratio = wide_product(bits, move.energies.size)[0], 0.0
-    else:
-        first = move.offsets[np.uint64(x)]
-        place, rest = wide_product(bits, move.offsets[np.uint64(x + 1)] - first)
-        cell = np.uint64(first) + place
-        side = np.int64(rest >= move.words[cell, CUT])
-        y, log_ratio = np.uint64(move.halves[cell, STATE + side]), move.numbers[cell, LOG_RATIO + side]
-    return move.energies[y] - move.energies[np.uint64(x)], log_ratio, None, (x, np.int64(y))
+def _propose(args: MatrixArgs, x: int, bits: int) -> tuple[Any, float]:
+    """A state from row x of the matrix, and the log_ratio."""
+    if args.uniform:
+        return wide_product(bits, args.energies.size)[0], 0.0
+    first = args.offsets[np.uint64(x)]
+    place, rest = wide_product(bits, args.offsets[np.uint64(x + 1)] - first)
+    cell = np.uint64(first) + place
+    side = np.int64(rest >= args.words[cell, CUT])
+    return np.uint64(args.halves[cell, STATE + side]), args.numbers[cell, LOG_RATIO + side]
 
 
-@inline
-def _settle(move: MatrixArgs, lane: int, accept: bool, change: tuple[int, int]) -> None:
-    x = blend(accept, change[1], change[0])
-    move.state[lane], move.energy[lane] = x, move.energies[np.uint64(x)]
+@kernel
+def _steps(args: MatrixArgs, steps: int) -> None:
+    """Move every chain of the block. With a large matrix, `one_at_a_time` would be a quarter slower."""
+    acceptance, random, left = args.acceptance, args.random, args.random.left[0]
+    for _ in range(steps):
+        left = take(random, left, args.lanes)
+        # The chains do not wait for one another's loads, so the processor overlaps them.
+        for lane in range(args.lanes):
+            at, x = np.uint64(left + lane), args.state[lane]
+            y, log_ratio = _propose(args, x, random.columns[0][at])
+            rise = args.energies[y] - args.energies[np.uint64(x)]
+            accept = accepts(acceptance, acceptance.beta[lane], random.limits[at], rise, log_ratio)
+            args.state[lane] = blend(accept, np.int64(y), x)
+            count(acceptance, accept, 0, lane)
+    random.left[0] = left
+    for lane in range(args.lanes):
+        args.energy[lane] = args.energies[np.uint64(args.state[lane])]
+        count(acceptance, 0, steps, lane)
 
 
 class FromMatrix(Move):
@@ -60,7 +76,10 @@ class FromMatrix(Move):
             )
         uniform = model.proposal is None
         offsets, cells = (np.zeros(1, np.int64), np.zeros(1, CELL)) if uniform else alias_cells(model)
-        move = MatrixArgs(
+        args = MatrixArgs(
+            acceptance=mover.acceptance,
+            random=random_buffer(mover.fields, mover.rule, Words(), [np.uint64]),
+            lanes=system.lanes,
             state=system.state,
             energy=system.energy,
             energies=system.energies,
@@ -70,9 +89,4 @@ class FromMatrix(Move):
             numbers=cells[:, None].view(float),
             halves=cells[:, None].view(np.uint32),
         )
-        random = random_buffer(mover.fields, mover.rule, Words(), [np.uint64])
-        return one_at_a_time(
-            OneAtATime(
-                acceptance=mover.acceptance, random=random, move=move, propose=_propose, settle=_settle
-            )
-        )
+        return _steps(args)
