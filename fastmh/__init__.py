@@ -1,9 +1,10 @@
 """Fast Metropolis-Hastings sampling of exp(-E/T)."""
 
 from fastmh import exact, lattices, models, moves, observables
-from fastmh.annealing import Annealed, anneal
+from fastmh.annealing import anneal
 from fastmh.checking import check
 from fastmh.errors import ConvergenceWarning, EnergyError, Interrupted, SlowPathWarning
+from fastmh.results.annealed import Annealed
 from fastmh.results.estimates import Estimate, estimate
 from fastmh.results.loading import load
 from fastmh.results.result import Result

@@ -2,35 +2,27 @@
 
 import os
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fastmh import temperatures
-from fastmh.arguments.problem import make_problem
+from fastmh.arguments.call import Call
+from fastmh.arguments.length import Length
 from fastmh.backend.machine import compile_seconds
 from fastmh.core.events import Event
-from fastmh.core.slots import require_slots
 from fastmh.ensembles.exchange import swap_event
 from fastmh.ensembles.ladder import LadderTuner
-from fastmh.inputs import seed_from, whole_number
-from fastmh.memory import refusing_memory_errors, resident
-from fastmh.plan.choose import simulation_for
+from fastmh.inputs import whole_number
+from fastmh.memory import refusing_memory_errors
 from fastmh.results.result import Result
-from fastmh.run.agreement import require_same_call
-from fastmh.run.archive import Archive
-from fastmh.run.driver import Driver
+from fastmh.run.buffer import FEWER_DRAWS, draw_bytes, list_quantities
 from fastmh.run.engine import Engine
-from fastmh.run.footprint import FEWER_DRAWS, require_room_for_states, require_room_to_run
-from fastmh.run.identity import describe_call, stored_call
-from fastmh.run.length import MOST_STEPS, Length
-from fastmh.run.ranks import Ranks, ranks_of
-from fastmh.run.rounds import Rounds, Stretch
-from fastmh.run.simulation import Simulation
-from fastmh.run.tape import draw_bytes, list_series
-from fastmh.run.tracks import Track, tracks
-from fastmh.targets import require_no_underflow
+from fastmh.run.function_values import FunctionValues
+from fastmh.run.measuring import make_recorders
+from fastmh.run.ranks import ranks_of
+from fastmh.run.sampling import Goal, Sampler
+from fastmh.run.schedule import MOST_STEPS, Rounds, Schedule
 
 RESERVED_NAMES = ("states", "energy", "specific_heat", "susceptibility", "binder")
 
@@ -85,8 +77,8 @@ def sample(
         Instead of `draws`: run longer and longer rounds until all that is recorded has this effective
         sample size and an R-hat below 1.01. With neither, it is 1000, and `max_seconds` is 60.
     max_seconds : float
-        Stop after this long, not counting set-up and compiling, and return what there is. Without a store,
-        the warm-up is cut short if it would leave no time for draws.
+        Stop after this long, not counting set-up and compiling, and return what there is. The warm-up is cut
+        short if it would leave no time for draws, unless it was given and there is a store.
     chains : int
         The default is at least 4, and depends on the target but not on the machine.
     move : move or list of moves
@@ -128,84 +120,51 @@ def sample(
     """
     with ranks_of(comm) as ranks, refusing_memory_errors(FEWER_DRAWS):
         length, compiled = Length.parse(draws, min_ess, thin, warmup, max_seconds), compile_seconds()
-        length.seconds = -ranks.greatest([-length.seconds])[0]
         values, mode = temperatures.parse(temperature)
         observables, pairs = _observables(observables, pair_observables)
-        path = None if store is None else _store_path(store)
-        stored = stored_call(path) if ranks.leads else {}
-        seed = int(stored["rng"]) if rng is None and str(stored.get("rng")).isdecimal() else seed_from(rng)
-        stored, seed = ranks.broadcast((stored, seed))
-
-        threads = ranks.default_threads() if threads is None else threads
-        problem = make_problem(
-            target, start, starts=starts, chains=chains, args=args, move=move, acceptance=acceptance,
-            threads=threads, temperatures=values, seed=seed, bounds=bounds, tempering=mode == "tempering",
-            paired=bool(pairs), rank=ranks.rank, ranks=ranks.size,
+        call = Call(ranks, store, rng, repr(temperature) if mode == "tempering" else values.tolist())
+        inherited = call.inherited_temperatures
+        simulation = call.simulation(
+            target, start, threads, starts=starts, chains=chains, args=args, bounds=bounds, move=move,
+            acceptance=acceptance, temperatures=values if inherited is None else inherited,
+            tempering=mode == "tempering", paired=bool(pairs),
             observables=[(f, 1) for f in observables.values()] + [(f, 2) for f in pairs.values()],
         )  # fmt: skip
-        if pairs and (problem.chains or 0) % 2:
-            raise ValueError(f"pair_observables need an even number of chains, not {problem.chains}")
-        require_slots(problem)
-        resident_before = resident()
-        simulation = simulation_for(problem)
-        states_every = _states_every(simulation.plan.keeps_states if keep_states is None else keep_states)
+        plan, system = simulation.plan, simulation.system
+
+        default = call.inherited.get("keep_states", plan.keeps_states)
+        states_every = _states_every(default if keep_states is None else keep_states)
         if states_every * length.thin > MOST_STEPS:
             raise ValueError(f"keep_states={keep_states} and thin={thin} put states over 2**60 steps apart")
-        recorded = tracks(simulation, observables, pairs, states_every)
-        engine = _engine(simulation, ranks, recorded, temperature)
-        series, archive = list_series(simulation, recorded), None
-        warmup = length.warmup_or(stored.get("warmup"))
+        recorders = make_recorders(simulation, observables, pairs, states_every)
+        quantities = list_quantities(simulation, recorders)
+        swaps: list[Event] = [swap_event(system, plan.swap_interval)] if mode == "tempering" else []
+        tuners = [LadderTuner(system)] if swaps and temperature.tuned and inherited is None else []
+        checks = call.path and FunctionValues(simulation, recorders[0], [*observables, *pairs])
+        engine = Engine(simulation, ranks, checks, [*swaps, *recorders], tuners)
 
-        if path is not None or ranks.size > 1:
-            identity = describe_call(simulation, temperature, observables, pairs)
-            identity.update(thin=length.thin, warmup=warmup, min_ess=length.min_ess, keep_states=states_every)
-            where = path and os.path.normpath(path)
-            require_same_call(ranks, simulation, {**identity, "draws": length.draws, "store": where})
-            archive = None if path is None else Archive(path, identity, simulation.slots, series, ranks)
-        if not ranks.first(simulation.slots.busy_ranks, stored=path is not None):
+        warmup = length.warmup_or(call.stored.identity.get("warmup"))
+        plain: dict[str, Any] = {
+            "observables": sorted(observables),
+            "pair_observables": sorted(pairs),
+            "warmup": warmup,
+        }
+        plain |= {"thin": length.thin, "min_ess": length.min_ess, "keep_states": states_every}
+        if not (run := call.run(engine, progress, plain, length.draws)):
             return None
-        held, each = 0 if path else length.draws or 0, draw_bytes(series, len(values)) // ranks.size
-        # Rounds keep the state that the last one ended in.
-        require_room_to_run(simulation, resident_before, held, each, copies=length.draws is None)
-        require_room_for_states(simulation, ranks, everything=path is not None)
+        size = draw_bytes(quantities)
+        # Rounds keep a copy of the state that the last one ended in. A store takes the draws as they come.
+        call.require_room(
+            simulation, length.draws is None, 0 if call.path else length.draws or 0, size // ranks.size
+        )
+        if length.min_ess is None:
+            schedule, rounds = Schedule(warmup or 0, length.thin, length.draws or 0), None
+        else:
+            rounds = Rounds(length.min_ess, length.thin, simulation.slots.chains, size, plan.first_round)
+            schedule = rounds.first(warmup)
         facts = {"mode": mode, "states_every": states_every}
-        driver = Driver(
-            engine, ranks, recorded, series, archive, facts, compile_seconds() - compiled, progress
-        )
-        result = _run(driver, length, warmup)
-        if result is not None:
-            require_no_underflow(target, result.energy)
-        return result
-
-
-def _engine(simulation: Simulation, ranks: Ranks, recorded: list[Track], temperature: Any) -> Engine:
-    events: list[Event] = [track.recorder for track in recorded]
-    if not simulation.problem.tempering:
-        return Engine(simulation, ranks, events, [])
-    return Engine(
-        simulation,
-        ranks,
-        [swap_event(simulation.system, simulation.plan.swap_interval), *events],
-        [LadderTuner(simulation.system)] if temperature.tuned else [],
-    )
-
-
-def _run(driver: Driver, length: Length, warmup: int | None) -> Result | None:
-    if length.min_ess is not None:
-        simulation = driver.engine.simulation
-        size = draw_bytes(driver.series, simulation.slots.temperatures)
-        rounds = Rounds(
-            length.min_ess, length.thin, simulation.slots.chains, size, simulation.plan.first_round
-        )
-        return driver.run(rounds.first(warmup), rounds, length.seconds, length.warmup is not None)
-    stretch = Stretch(warmup or 0, length.thin, length.draws or 0)
-    return driver.run(stretch, None, length.seconds, length.warmup is not None)
-
-
-def _store_path(store: Any) -> Path:
-    if not isinstance(store, str | os.PathLike) or not os.fspath(store):
-        raise ValueError(f"store={store!r} must be the path of a directory")
-    return Path(store).expanduser().absolute()
+        sampler = Sampler(run, recorders, quantities, facts, compile_seconds() - compiled)
+        return sampler.sample(Goal(schedule, rounds, warmup_given=length.warmup is not None), length.seconds)
 
 
 def _observables(single: Any, paired: Any) -> tuple[dict[str, Any], dict[str, Any]]:

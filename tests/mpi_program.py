@@ -96,9 +96,12 @@ class Injected(Exception):
 def calls_made(run, failing=None):
     """The places in the driver that call a function while `run` runs. The call from `failing` raises."""
     package, places = Path(fastmh.__file__).parent, {}
-    files = {*package.glob("run/*.py"), package / "sampling.py", package / "annealing.py"}
+    files = {
+        *package.glob("run/*.py"),
+        *(package / name for name in ("sampling.py", "annealing.py", "arguments/call.py")),
+    }
     # An exception cannot be made to come from within an exchange, or from the code that cleans up.
-    files = {str(each) for each in files if each.stem not in ("ranks", "mpi", "signals")}
+    files = {str(each) for each in files if each.stem not in ("ranks", "mpi")}
 
     def trace(frame, event, argument):
         code, caller = frame.f_code, frame.f_back
@@ -215,7 +218,7 @@ def terminated(folder, comm):
 
     if os.environ["HANDLED"] == "True":
         signal.signal(signal.SIGTERM, handler)
-    fastmh.run.archive.SHORTEST_GAP = 1e9
+    fastmh.run.checkpoints.SHORTEST_GAP = 1e9
     Progress.show = lambda _, phase, step, *rest: step > LONG["thin"] and (folder / "drawing").touch()
     if str(comm.rank) in os.environ["RANKS"]:
         threading.Thread(target=terminate, daemon=True).start()
@@ -244,7 +247,7 @@ def killed(folder, comm):
         time.sleep(0.3)
         os.kill(os.getpid(), signal.SIGKILL)
 
-    fastmh.run.archive.SHORTEST_GAP = fastmh.run.archive.COST_FACTOR = 0
+    fastmh.run.checkpoints.SHORTEST_GAP = fastmh.run.checkpoints.COST_FACTOR = 0
     if comm.rank == 1:
         threading.Thread(target=die).start()
     fastmh.sample(**{**LONG, "draws": 10**6}, warmup=1000, store=folder / "long.zarr", comm=comm)

@@ -15,8 +15,8 @@ from tests.harness import assert_same_bits
 def out_of_time_at(step):
     real = Pacer.advance
 
-    def advance(self, first, limit):
-        reached = real(self, first, min(limit, step))
+    def advance(self, first, limit, owed):
+        reached = real(self, first, min(limit, step), owed)
         self.stop = "out of time" if reached == step else None
         return reached
 

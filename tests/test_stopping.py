@@ -13,7 +13,7 @@ import pytest
 
 import fastmh
 from fastmh import moves, store
-from fastmh.run import archive, driver, pacing
+from fastmh.run import checkpoints, pacing, sampling
 from fastmh.run.progress import Progress
 from tests.cases import CASES
 from tests.cases.functions import wells
@@ -27,9 +27,9 @@ WIDTH = np.ones(1)
 def eager(monkeypatch):
     """Short chunks, a small buffer, and a checkpoint at every chance."""
     monkeypatch.setattr(pacing, "CHUNK_SECONDS", 0.001)
-    monkeypatch.setattr(driver, "BUFFER_BYTES", 20_000)
+    monkeypatch.setattr(sampling, "BUFFER_BYTES", 20_000)
     for name in ("SHORTEST_GAP", "USUAL_GAP", "COST_FACTOR"):
-        monkeypatch.setattr(archive, name, 0)
+        monkeypatch.setattr(checkpoints, name, 0)
 
 
 def assert_true_draws(path, whole):
@@ -40,18 +40,18 @@ def assert_true_draws(path, whole):
 def kill_soon(run, commits, delay):
     """Kill a run this long after it has made so many checkpoints, and before it can make its last."""
     context = multiprocessing.get_context("fork")
-    reached, real, calls = context.Semaphore(0), archive.Archive.commit, itertools.count(1)
+    reached, real, calls = context.Semaphore(0), checkpoints.Checkpointer.commit, itertools.count(1)
 
-    def commit(self, record, *arguments):
-        if record.about.finished:
+    def commit(self, header, *arguments, **draws):
+        if header.get("about", {}).get("finished"):
             reached.release()
             time.sleep(600)
-        real(self, record, *arguments)
+        real(self, header, *arguments, **draws)
         if next(calls) == commits:
             reached.release()
 
     def child():
-        archive.Archive.commit = commit
+        checkpoints.Checkpointer.commit = commit
         run()
 
     process = context.Process(target=child)
@@ -73,7 +73,11 @@ def test_a_killed_run_resumes_to_the_same_bits(case, tmp_path, eager, monkeypatc
     with monkeypatch.context() as patch:
         # Chunks of at most 30 steps make sure of many checkpoints, on a machine of any speed.
         advance = pacing.Pacer.advance
-        patch.setattr(pacing.Pacer, "advance", lambda self, at, limit: advance(self, at, min(limit, at + 30)))
+        patch.setattr(
+            pacing.Pacer,
+            "advance",
+            lambda self, at, limit, owed: advance(self, at, min(limit, at + 30), owed),
+        )
         for commits in rng.integers(6, 13, KILLS):
             kill_soon(lambda: case.sample(store=path, **settings), commits, rng.uniform(0, 0.005))
             steps.append(fastmh.load(path).info["steps"])
@@ -90,10 +94,10 @@ def fail_commits(monkeypatch, gap):
     """The gaps between failures grow, so that every run ends."""
     real, calls, failing = store.Writer.commit, itertools.count(1), set(np.cumsum(np.arange(gap, 1000)))
 
-    def commit(*arguments):
+    def commit(*arguments, **named):
         if next(calls) in failing:
             raise OSError(errno.ENOSPC, "No space left on device")
-        real(*arguments)
+        real(*arguments, **named)
 
     monkeypatch.setattr(store.Writer, "commit", commit)
 

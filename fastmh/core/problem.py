@@ -1,7 +1,7 @@
 """What was asked for: the arguments of a call, checked as far as they can be without a plan."""
 
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,8 @@ class Problem:
     tempering: bool = False
     paired: bool = False  # chains (0, 1), (2, 3), ... are measured together
     annealing: bool = False  # beta changes after every step, and the draws need not be exact
+    # How often the store has passed from one build of fastmh to another. Each time, the streams are new.
+    generation: int = 0
     rank: int = 0
     ranks: int = 1
     team: Team = field(default_factory=Team)
@@ -33,3 +35,11 @@ class Problem:
     @property
     def start_name(self) -> str:
         return "starts" if self.starts is not None and len(self.starts) > 1 else "start"
+
+    @property
+    def stream_seed(self) -> int:
+        # No seed of a user's is negative, so the streams of a later generation are nobody else's either.
+        return -((self.seed << 32) + self.generation) if self.generation else self.seed
+
+    def on_one_rank(self) -> "Problem":
+        return replace(self, rank=0, ranks=1)

@@ -77,7 +77,6 @@ class Cooling(Event):
             fields.add("lowest energy", (system.lanes,)),
             fields.scratch((system.lanes,), np.uint8),
         )
-        lowest[...] = math.inf
         keep = [
             KeepArgs(
                 state=_as_bytes(state),
@@ -98,7 +97,13 @@ class Cooling(Event):
             betas=1 / temperatures,
         )
         super().__init__(_cool(args), period=1)
-        system.run([self.routine])
+        self._system, self._lowest = system, lowest
+        self.start_at(0)
+
+    def start_at(self, step: int) -> None:
+        """Take the present states for the lowest so far, and set this step's temperature."""
+        self._lowest[...] = math.inf
+        self._system.run([self.routine], step)
 
     def return_to_lowest(self) -> None:
         """Put each chain back in the lowest state that it has seen."""

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastmh import store
+from fastmh.results.annealed import Annealed, stored_annealing
 from fastmh.results.record import About, Record
 from fastmh.results.result import Result
 from fastmh.store.files import CHECKPOINT, StorePath, are_counts, damaged, is_count
@@ -18,17 +19,17 @@ from fastmh.store.reading import TAPE, read_with
 _EAGER_BYTES = 1 << 26
 
 
-def load(path: StorePath) -> Result:
+def load(path: StorePath) -> Result | Any:
     """Open a store, finished or not, without the user's functions and without reading its draws.
 
     Parameters
     ----------
     path : str or Path
-        The directory that `sample` was given as ``store``. A run may be writing to it.
+        The directory that `sample` or `anneal` was given as ``store``. A run may be writing to it.
 
     Returns
     -------
-    Result
+    Result or Annealed
         The run as of its last checkpoint. Its arrays are read from the disk as they are indexed.
 
     Examples
@@ -39,7 +40,12 @@ def load(path: StorePath) -> Result:
     ...     load(path).energy.shape
     (4, 1000)
     """
-    return Result(read_with(path, stored_record))
+    return read_with(path, _result)
+
+
+def _result(stored: store.Stored) -> Result | Annealed:
+    annealed = stored.checkpoint is not None and "annealing" in stored.checkpoint.header
+    return stored_annealing(stored) if annealed else Result(stored_record(stored))
 
 
 def stored_record(stored: store.Stored) -> Record:
@@ -58,15 +64,15 @@ def stored_record(stored: store.Stored) -> Record:
     about = _about(stored.checkpoint.header.get("about"), require)
     extras = {name.removeprefix("extras/"): arrays[name] for name in arrays if name.startswith("extras/")}
     draws: dict[str, Any] = stored.draws
+    require(set(about.retired) <= draws.keys(), "retired quantities")
+    retired = {name: draws.pop(name) for name in about.retired}
     if not any(counts.values()) and f"{TAPE}0" in arrays:
-        for number, name in enumerate(counts):
+        for number, name in enumerate(name for name in counts if name not in retired):
             held, empty = arrays.get(f"{TAPE}{number}"), draws[name]
             fits = held is not None and (held.dtype, held.ndim) == (empty.dtype, empty.ndim)
             require(fits and held[:, :, :0].shape == empty.shape, f"draws of {name!r}")
             draws[name] = held
-    counters = {
-        name: draws.pop(name) for name, entry in stored.manifest["arrays"].items() if "counter" in entry
-    }
+    counters = {name: draws.pop(name) for name in list(draws) if "counter" in stored.manifest["arrays"][name]}
     _check_shapes(about, draws, counters, extras, require)
 
     require("final" in arrays, "final states")
@@ -84,7 +90,9 @@ def stored_record(stored: store.Stored) -> Record:
     if not draws["energy"].size:
         stored.require_draws()
     stored.warn_if_behind()
-    return Record(about, draws, final if last is None else partial(np.asarray, last), extras, counters)
+    return Record(
+        about, draws, final if last is None else partial(np.asarray, last), extras, counters, retired
+    )
 
 
 def _is_number(value: Any) -> bool:
@@ -103,9 +111,12 @@ _VALID: dict[str, Callable[[Any], bool]] = {
     **dict.fromkeys(("size", "thin"), lambda value: is_count(value, 1)),
     **dict.fromkeys(("warmup", "states_every"), is_count),
     **dict.fromkeys(("finished", "converged"), lambda value: isinstance(value, bool)),
-    **dict.fromkeys(("doubts", "symmetric", "conserved"), _is_list_of(lambda value: isinstance(value, str))),
+    **dict.fromkeys(
+        ("doubts", "symmetric", "conserved", "retired"), _is_list_of(lambda value: isinstance(value, str))
+    ),
     "pressure": lambda value: value is None or _is_number(value),
     "packed_shape": lambda value: value is None or (are_counts(value, 1) and len(value) < 60),
+    "definitions": lambda value: isinstance(value, dict),
     "picture": lambda value: isinstance(value, dict) and isinstance(value.get("values", ""), str),
     "info": lambda value: (
         isinstance(value, dict)

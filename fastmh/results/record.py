@@ -6,6 +6,10 @@ from typing import Any, Literal
 
 import numpy as np
 
+# By kind of target and name: the number of a recorded quantity's definition, where that is not 1. Raise it
+# when the quantity comes to mean something else, so that a store's old values are never mixed with new ones.
+DEFINITIONS: dict[str, dict[str, int]] = {}
+
 
 @dataclass
 class About:
@@ -33,8 +37,12 @@ class About:
     packed_shape: list[int] | None = None
     # How to draw a state: {"values": "discrete" | "real" | "angle" | "sphere"} for spins.
     picture: dict[str, Any] = field(default_factory=dict)
+    # The `DEFINITIONS` of the draws, and the quantities that a later build no longer records as they were.
+    definitions: dict[str, int] = field(default_factory=dict)
+    retired: list[str] = field(default_factory=list)
     # "compile_seconds", "warmup_seconds", "sampling_seconds", "proposals", "steps", "route", "moves"
     # (a list of dicts, each with "name", "acceptance" by temperature, and what was tuned).
+    # After another build, also "retuning_steps", and that build's own info as "earlier".
     info: dict[str, Any] = field(default_factory=dict)
 
 
@@ -56,3 +64,5 @@ class Record:
     # Running totals at each draw, (temperature, chain, draw): "<move>/diverged" for each Hamiltonian move.
     # `extras` has, under the same name, the total at the end of warm-up.
     counters: Mapping[str, Any] = field(default_factory=dict)
+    # The draws that retired quantities had. They stop early, and nothing is estimated from them.
+    retired: Mapping[str, Any] = field(default_factory=dict)

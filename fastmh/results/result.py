@@ -56,6 +56,8 @@ class Result:
     def __getitem__(self, name: str) -> Any:
         if not isinstance(name, str):
             raise TypeError(f"a result is indexed by name, not by {name!r}. For a temperature, use at(T)")
+        if name in self._record.retired:
+            return self._shown(self._record.retired[name])
         return self._shown(recorded(self._record, name))
 
     def __contains__(self, name: str) -> bool:
@@ -194,7 +196,8 @@ class Result:
             **whole.extras,
             **{name: whole.extras[name][one] for name in ("acceptance_rate", *counters)},
         }
-        record = Record(about, draws, lambda: whole.final()[one], extras, counters)
+        retired = {name: narrow(array, one) for name, array in whole.retired.items()}
+        record = Record(about, draws, lambda: whole.final()[one], extras, counters, retired)
         if self._about.mode == "scan" and about.finished and not about.converged:
             verdict = judge(record, None)  # The doubts may be about other temperatures.
             about.converged, about.doubts = verdict.converged, verdict.doubts

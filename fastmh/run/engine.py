@@ -2,7 +2,7 @@
 
 import functools
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,13 +19,27 @@ from fastmh.run.simulation import Simulation
 from fastmh.run.tuning import Tuning, window_around
 
 
+@dataclass(frozen=True)
+class Leg:
+    """Steps that need nothing from Python. The engine makes one chunk of them at a time."""
+
+    until: int
+    warmup: int  # moves are tuned up to this step, and counted from it
+    watch_until: int  # a later round may tune on the steps up to this one
+    owed: int  # the clock may run over to reach this step
+    # For the progress bar.
+    phase: str
+    end: int
+    note: str = ""
+
+
 @dataclass
-class Snapshot:
+class EngineState:
     """Everything that decides the steps to come, for this rank's blocks."""
 
     step: int
     arrays: dict[str, np.ndarray]
-    memory: dict[str, np.ndarray]
+    memory: dict[str, np.ndarray]  # the tuners'
     moves: list[dict[str, Any]]
 
     def counted(self, tally: str) -> np.ndarray:
@@ -34,73 +48,82 @@ class Snapshot:
 
 
 class Engine:
+    """A stored run has `function_values`, which go into each of its states."""
+
     def __init__(
         self,
         simulation: Simulation,
         ranks: Ranks,
+        function_values: FunctionValues | None,
         events: list[Event],
-        tuners: list[Tuner],
+        tuners: Sequence[Tuner] = (),
         window_of: Callable[[int], tuple[int, int]] | None = None,
     ) -> None:
-        self.simulation, self.step = simulation, 0
+        self.simulation, self.function_values, self.step = simulation, function_values, 0
         self.seconds = {"warmup_seconds": 0.0, "sampling_seconds": 0.0}
         self._marks = {
             name: simulation.fields.add(f"warm/{name}", tally.shape[1:], tally.dtype)
             for name, tally in simulation.fields.tallies.items()
         }
-        tuners = [mover.tuner for mover in simulation.movers if mover.tuner] + tuners
+        tuners = [*(mover.tuner for mover in simulation.movers if mover.tuner), *tuners]
         window_of = window_of or functools.partial(window_around, first_round=simulation.plan.first_round)
         self.tuning = Tuning(simulation, ranks, tuners, window_of)
         self.pacer = Pacer(Loop(simulation, events + self.tuning.events), ranks)
         self._auditor = Auditor(simulation)
-        self._lent: Snapshot | None = None
-        self.function_values: FunctionValues | None = None  # set for a stored run
+        self._lent: EngineState | None = None
 
-    def advance(self, limit: int, warmup: int, tuning_until: int) -> None:
-        """Run one chunk towards `limit`. See `Tuning.watch` for the rest."""
+    def advance(self, leg: Leg) -> None:
         self._take_back()
-        started, warming = time.perf_counter(), self.step < warmup
-        edge = self.tuning.watch(self.step, warmup, tuning_until)
-        reached = self.pacer.advance(self.step, min(limit, edge, warmup if warming else limit))
+        started, warming = time.perf_counter(), self.step < leg.warmup
+        edge = self.tuning.watch(self.step, leg.warmup, leg.watch_until)
+        limit = min(leg.until, edge, leg.warmup if warming else leg.until)
+        reached = self.pacer.advance(self.step, limit, leg.owed)
         if warming and reached > self.step:
             for name, mark in self._marks.items():
                 mark[...] = self.simulation.fields.tallies[name]
         moved, self.step, seconds = reached > self.step, reached, time.perf_counter() - started
         self.seconds["warmup_seconds" if warming else "sampling_seconds"] += seconds
         if moved and self.pacer.stop in (None, "out of time"):
-            self._auditor.after_chunk(seconds, closing=reached == limit)
+            self._auditor.after_chunk(seconds, closing=reached == leg.until)
 
-    def snapshot(self) -> Snapshot:
-        """The arrays are copied only when the engine next moves, since a state may fill most of memory."""
-        if self._lent is None:
-            moves = [mover.describe() for mover in self.simulation.movers]
-            arrays, memory = self.pacer.arrays, self.tuning.memory()
-            if self.function_values:
-                memory |= self.function_values.on_examples
-                arrays = arrays | (self.function_values.on_states() if self.pacer.settle() else {})
-            self._lent = Snapshot(self.step, arrays, memory, moves)
+    def state(self) -> EngineState:
+        """A state to keep. Its arrays are copied only when the engine next moves, since they may be huge."""
+        self._lent = self.passing_state()
         return self._lent
 
-    def require_same_functions(self, stored: Snapshot, at_draw: bool) -> None:
-        """After restoring a snapshot: refuse a change of data that no fingerprint could see."""
-        # Compiled functions have their own copy of their data, which lasts as long as this process.
-        if self.function_values or self.simulation.system.functions.calls_python:
-            require_same_energies(self.simulation, at_draw)
+    def passing_state(self) -> EngineState:
+        """A state that is never copied, and so holds only until the engine next moves."""
+        if self._lent is not None:
+            return self._lent
+        arrays, memory = self.pacer.arrays, self.tuning.memory()
         if self.function_values:
-            self.function_values.require_same(stored.memory, stored.arrays)
-
-    def release(self) -> None:
-        """Promise that the last snapshot is no longer needed, which saves copying it."""
-        self._lent = None
+            memory |= self.function_values.on_examples
+            arrays = arrays | (self.function_values.on_states() if self.pacer.settle() else {})
+        return EngineState(self.step, arrays, memory, [mover.describe() for mover in self.simulation.movers])
 
     def _take_back(self) -> None:
         if self._lent is not None:
             self._lent.arrays = {name: array.copy() for name, array in self._lent.arrays.items()}
             self._lent = None
 
-    def restore(self, step: int, arrays: Mapping[str, np.ndarray], memory: Mapping[str, np.ndarray]) -> None:
-        arrays = dict(arrays)
+    def restore(self, state: EngineState, at_draw: bool) -> None:
+        """Go back to a state, and refuse a change of data since then that no fingerprint could see."""
         self._take_back()
-        self.pacer.restore(arrays)
-        self.tuning.remember({name: array for name, array in memory.items() if not name.startswith(PREFIX)})
-        self.step = step
+        self.pacer.restore(state.arrays)
+        self.tuning.remember(
+            {name: each for name, each in state.memory.items() if not name.startswith(PREFIX)}
+        )
+        self.step = state.step
+        with self.pacer.ranks.together():
+            # Compiled functions have their own copy of their data, which lasts as long as this process.
+            if self.function_values or self.simulation.system.functions.calls_python:
+                require_same_energies(self.simulation, at_draw)
+            if self.function_values:
+                self.function_values.require_same(state.memory, state.arrays)
+
+    def skip_to(self, step: int) -> None:
+        """Begin, untuned, with the window of tuning that holds this step."""
+        self.step = self.tuning.skip_to(step)
+
+    def count_seconds_from(self, info: Mapping[str, Any]) -> None:
+        self.seconds = {name: info[name] for name in self.seconds}

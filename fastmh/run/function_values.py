@@ -6,10 +6,11 @@ what each function gives on fixed examples, and on the chains' states.
 
 import contextlib
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 
+from fastmh.compiler.fingerprint import fingerprint
 from fastmh.core.fields import lanes_first
 from fastmh.core.functions import NEGLIGIBLE_ENERGY
 from fastmh.run.recorder import Recorder
@@ -34,7 +35,7 @@ def _require_close(
 ) -> None:
     found = evaluate()
     if found.shape != stored.shape:
-        return  # the examples are another version's
+        raise ValueError(f"{name} has changed since the earlier draws were made: its value has another shape")
     with np.errstate(invalid="ignore"):
         changed = ~(np.abs(found - stored) <= slack) & (np.isfinite(found) | np.isfinite(stored))
     # A noisy function does not even agree with itself.
@@ -45,57 +46,79 @@ def _require_close(
         )
 
 
+def _energy_slack(simulation: Simulation, energies: np.ndarray) -> np.ndarray:
+    return (
+        DRIFT * np.abs(energies)
+        + NEGLIGIBLE_ENERGY / np.asarray(simulation.system.beta)[simulation.slots.live]
+    )
+
+
 def require_same_energies(simulation: Simulation, at_draw: bool) -> None:
     """Refuse a target that no longer gives the energies which were restored with the states."""
-    if simulation.system.recounted and (simulation.system.keeps_energy or at_draw):
-        live, recounted = simulation.slots.live, simulation.system.recounted
-        energies = np.asarray(simulation.system.energy)[live]
-        slack = DRIFT * np.abs(energies) + NEGLIGIBLE_ENERGY / np.asarray(simulation.system.beta)[live]
-        _require_close("target", energies, lambda: recounted()[live], slack)
+    system, live = simulation.system, simulation.slots.live
+    if (recounted := system.recounted) and (system.keeps_energy or at_draw):
+        energies = np.asarray(system.energy)[live]
+        _require_close("target", energies, lambda: recounted()[live], _energy_slack(simulation, energies))
 
 
 class FunctionValues:
-    """`recorder` is the one that measures the energy and the observables."""
+    """`recorder` measures the energy and the user's `observables`. Without one, there is only the energy."""
 
-    def __init__(self, simulation: Simulation, recorder: Recorder) -> None:
-        self._layout, self._recorder = simulation, recorder
-        labels = {name: f"observables[{name!r}]" for name in recorder.sources}
-        self._labels = {
-            name: label for name, label in labels.items() if label in simulation.system.functions.on_examples
-        }
-        if simulation.system.functions.on_examples and not simulation.system.keeps_energy:
-            self._labels["energy"] = "target"
-        self.on_examples = {
-            PREFIX + name: values() for name, values in simulation.system.functions.on_examples.items()
-        }
+    def __init__(
+        self, simulation: Simulation, recorder: Recorder | None = None, observables: Collection[str] = ()
+    ) -> None:
+        system, self._simulation = simulation.system, simulation
+        self._prepare = recorder.prepare if recorder and observables else system.update_energy
+        self._sources = recorder.sources if recorder else system.outputs
+        # For each recorded quantity that a function decides, the name of that function.
+        self.labels = {"energy": "target"} | {name: f"observables[{name!r}]" for name in observables}
+        # Values are known by their examples too, since another build may choose others.
+        inputs = {user.name: fingerprint(user._examples)[:16] for user in system.functions.all}
+        self._keys = {name: f"{PREFIX}{name} on {inputs.get(name)}" for name in system.functions.on_examples}
+        self.on_examples = {key: system.functions.on_examples[name]() for name, key in self._keys.items()}
 
     def on_states(self) -> dict[str, np.ndarray]:
         """What a draw would record now, as (block, ..., lane). It is NaN if a function fails."""
-        sources, worked = self._recorder.sources, False
+        worked = False
         # No draw is due, so a state of the warm-up that an observable refuses must not end the run.
         with contextlib.suppress(Exception), np.errstate(all="ignore"):
-            self._layout.system.run(self._recorder.prepare if self._labels else [])
+            self._simulation.system.run(self._prepare)
             worked = True
         return {
-            PREFIX + label: np.where(worked, sources[name], np.nan) for name, label in self._labels.items()
+            PREFIX + label: np.where(worked, self._sources[name], np.nan)
+            for name, label in self.labels.items()
         }
+
+    def _slack(self, label: str, stored: np.ndarray) -> np.ndarray:
+        typical = max(_typical(stored), _typical(self.on_examples.get(self._keys.get(label, ""), stored)))
+        return ROUNDING * np.abs(stored) + NOISE * typical
+
+    def _at(self, label: str, chosen: np.ndarray) -> np.ndarray:
+        return lanes_first(self.on_states()[PREFIX + label])[chosen]
 
     def require_same(self, on_examples: Values, on_states: Values) -> None:
         """Refuse a function that no longer gives these values. The simulation must hold the stored states."""
-        simulation, live = self._layout, self._layout.slots.live
+        functions, live = self._simulation.system.functions, self._simulation.slots.live
+        for name, key in self._keys.items():
+            if key in on_examples:
+                _require_close(
+                    name, on_examples[key], functions.on_examples[name], self._slack(name, on_examples[key])
+                )
+        for label in self.labels.values():
+            if PREFIX + label in on_states:
+                stored = lanes_first(on_states[PREFIX + label])[live]
+                _require_close(
+                    label, stored, functools.partial(self._at, label, live), self._slack(label, stored)
+                )
 
-        def at_states(name: str) -> np.ndarray:
-            return lanes_first(self.on_states()[PREFIX + name])[live]
-
-        checks = [
-            (name, on_examples[PREFIX + name], evaluate)
-            for name, evaluate in simulation.system.functions.on_examples.items()
-            if PREFIX + name in on_examples
-        ] + [
-            (name, lanes_first(on_states[PREFIX + name])[live], functools.partial(at_states, name))
-            for name in self._labels.values()
-            if PREFIX + name in on_states
-        ]
-        for name, stored, evaluate in checks:
-            typical = max(_typical(stored), _typical(self.on_examples.get(PREFIX + name, stored)))
-            _require_close(name, stored, evaluate, ROUNDING * np.abs(stored) + NOISE * typical)
+    def require_recorded(self, recorded: Values) -> None:
+        """The same, for quantities that another build has recorded, each (temperature, chain, ...)."""
+        slots = self._simulation.slots
+        for name, values in recorded.items():
+            label, share = self.labels[name], slots.chains // values.shape[1]  # a pair has one value
+            chosen = slots.live & (slots.chain % share == 0)
+            stored = np.asarray(values, float)[slots.temperature[chosen], slots.chain[chosen] // share]
+            slack = (
+                _energy_slack(self._simulation, stored) if name == "energy" else self._slack(label, stored)
+            )
+            _require_close(label, stored, functools.partial(self._at, label, chosen), slack)

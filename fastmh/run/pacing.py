@@ -34,7 +34,7 @@ class Pacer:
 
     def __init__(self, loop: Loop, ranks: Ranks) -> None:
         self.loop, self.ranks = loop, ranks
-        self.clock, self.first_draw = Clock(), 0  # the step that records the first draw of this call
+        self.clock = Clock()
         self.stop: Stop | None = None
         self.step_seconds = self._serial_seconds = math.inf
         self._threaded = False
@@ -89,8 +89,15 @@ class Pacer:
             self.restore(self.arrays)
         return self.is_whole
 
-    def advance(self, first: int, limit: int) -> int:
-        """Run one chunk towards `limit`, and return the step reached. That is `first` if it was given up."""
+    def go_on(self) -> None:
+        """Allow another chunk, though time is up."""
+        self.stop = None
+
+    def advance(self, first: int, limit: int, owed: int) -> int:
+        """Run one chunk towards `limit`, and return the step reached. That is `first` if it was given up.
+
+        The clock may run over a little to reach the step `owed`.
+        """
         clock, pending = self.clock, self.ranks.signals.pending
         # A short run has short chunks, so that its warm-up can be cut in time.
         chunk_seconds = min(CHUNK_SECONDS, clock.seconds / 10)
@@ -102,14 +109,14 @@ class Pacer:
         before = {name: array.copy() for name, array in self._live.items()} if copied else None
         (clock.excused,) = self.ranks.greatest([clock.compiling()])
         started = time.perf_counter() - clock.compiling()
-        whole = self._run(first, first + steps, copied)
+        whole = self._run(first, first + steps, copied, owed)
         taken, left = time.perf_counter() - clock.compiling() - started, clock.left()
         # The next chunk should end before the deadline, not merely start before it.
         late = min(16 * taken, max(chunk_seconds, taken / steps)) > left
         seconds, interrupted, terminated, any_late, given_up = self.ranks.greatest(
             [taken, signal.SIGINT in pending, signal.SIGTERM in pending, late, not whole]
         )
-        to_go = self.first_draw - first - steps
+        to_go = owed - first - steps
         near_first_draw = not given_up and to_go > 0 and (to_go - 1) * seconds / steps < OVERTIME_SECONDS
         self.stop = "out of time" if any_late and not near_first_draw else None
         self.stop = "interrupted" if interrupted else "terminated" if terminated else self.stop
@@ -123,7 +130,7 @@ class Pacer:
             )
         return first + steps
 
-    def _run(self, first: int, last: int, copied: bool) -> bool:
+    def _run(self, first: int, last: int, copied: bool, owed: int) -> bool:
         """Whether the chunk ran to its end."""
         if self.loop.simulation.system.functions.calls_python:
             return self._run_with_python(first, last)
@@ -136,7 +143,7 @@ class Pacer:
             functools.partial(self._advance_with_team if self._threaded else self.loop.advance, first, last)
         )
         pending = self.ranks.signals.pending
-        grace = STEP_OVERTIME_SECONDS if first < self.first_draw else GRACE_SECONDS
+        grace = STEP_OVERTIME_SECONDS if first < owed else GRACE_SECONDS
         patience = time.perf_counter() + max(0, self.clock.left()) + grace
         while not (copied or last - first == 1) or time.perf_counter() < patience:
             try:

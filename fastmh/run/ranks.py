@@ -1,12 +1,14 @@
 """The processes of a run: one here, or those of an MPI communicator in `mpi.py`."""
 
 import contextlib
+import math
 import signal
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numba
 
+from fastmh import memory
 from fastmh.backend.signals import Signals
 
 
@@ -36,6 +38,9 @@ class Ranks:
     def greatest(self, values: Sequence[float]) -> list[float]:
         return list(values)
 
+    def least(self, value: float) -> float:
+        return -self.greatest([-value])[0]
+
     @contextlib.contextmanager
     def together(self) -> Iterator[None]:
         """No rank goes on until all have finished the body. A failure reaches all ranks without this, too."""
@@ -49,6 +54,12 @@ class Ranks:
     def first(self, count: int, stored: bool = False) -> "Ranks | None":
         """Leave the rest of the call to the first `count` ranks. The others get None once it is over."""
         return self
+
+    def require_room_to_gather(self, size: int, what: str, remedy: str) -> None:
+        """The leader holds each rank's `size` as it comes, and again in order. It may exceed its share."""
+        if self.leads and self.size > 1:
+            with memory.growing_by_at_most(math.inf):
+                memory.require_memory(2 * self.size * size, f"gathering {what} on rank 0", remedy)
 
     def default_threads(self) -> int:
         return int(numba.get_num_threads())

@@ -1,6 +1,6 @@
 """The event that measures the slots and copies the values out of their lanes."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
@@ -37,11 +37,21 @@ def _record(args: RecordArgs, step: int) -> None:
 
 
 class Recorder(Event):
-    """Runs `prepare`, each routine on all of a group's blocks before the next, then copies `sources`."""
+    """Runs `prepare`, each routine on all of a group's blocks before the next, then copies `sources`.
 
-    def __init__(self, slots: Slots, prepare: list[Routine], sources: dict[str, Blocked]) -> None:
-        self.sources = sources
-        self.prepare = prepare
+    It takes part in `every` k-th draw. Its `paired` sources are kept for even chains only.
+    """
+
+    def __init__(
+        self,
+        slots: Slots,
+        prepare: list[Routine],
+        sources: dict[str, Blocked],
+        every: int = 1,
+        paired: Collection[str] = (),
+    ) -> None:
+        self.prepare, self.sources, self.every, self.paired = prepare, sources, every, paired
+        self._buffers: Mapping[str, np.ndarray] = {}
         groups, lanes = slots.groups, slots.lanes
         shape = (groups, len(sources), slots.group_size * lanes)
         starts, self._destinations = np.zeros(shape, np.int64), np.zeros(shape, np.int64)
@@ -59,9 +69,14 @@ class Recorder(Event):
         super().__init__(_record(args))
 
     def aim(
-        self, buffers: Mapping[str, np.ndarray], offsets: Mapping[str, np.ndarray], origin: int, period: int
+        self,
+        buffers: Mapping[str, np.ndarray],
+        offsets: Mapping[str, np.ndarray],
+        origin: int,
+        period: int,
+        filled: int = 0,
     ) -> None:
-        """Record every `period` steps after `origin`.
+        """Record every `period` steps after `origin`, behind the draws that have `filled` the buffers so far.
 
         Each slot's draws go to its (block, lane) offset, in bytes, in a buffer; a negative one leaves it out.
         """
@@ -71,7 +86,13 @@ class Recorder(Event):
                 offsets[name] < 0, 0, buffers[name].__array_interface__["data"][0] + offsets[name]
             )
             self._destinations[:, column] = addresses.reshape(len(self._destinations), -1)
-        self.origin, self.period = self._clock[:] = origin, period
+        self.origin, self.period = origin, period
+        self._clock[:] = origin - filled * period, period
 
     def rest(self) -> None:
         self.origin, self.period = 0, NEVER
+
+
+def item_shape(source: np.ndarray) -> tuple[int, ...]:
+    """The shape of one slot's value in a (block, ..., lane) array."""
+    return source.shape[1:-1]

@@ -38,7 +38,7 @@ class Simulation:
         slots = plan.chains * len(problem.temperatures)
         require_memory(slots // plan.lanes * ARENA_BYTES, f"chains={plan.chains}", "use fewer")
         self.problem, self.plan, self.slots = problem, plan, Slots(problem, plan.chains, plan.lanes)
-        self.fields = Fields(self.slots, problem.seed)
+        self.fields = Fields(self.slots, problem.stream_seed)
         self.system = plan.system(problem, self.fields)
         self.movers: list[Mover] = []
         for move in plan.moves:

@@ -13,9 +13,8 @@ from fastmh.core.fields import Role, lanes_first
 from fastmh.core.tuning import Tuner, Window
 from fastmh.run.pooling import pool
 from fastmh.run.ranks import Ranks
-from fastmh.run.recorder import Recorder
+from fastmh.run.recorder import Recorder, item_shape
 from fastmh.run.simulation import Simulation
-from fastmh.run.tracks import item_shape
 
 # More chains than this add little to what a tuner knows, and much to what ranks must send.
 POOLED_CHAINS = 64
@@ -97,6 +96,11 @@ class Tuning:
             period = (end - start) // count
             self._recorder.aim(self._buffers, self._offsets, end - count * period, period)
         return end
+
+    def skip_to(self, step: int) -> int:
+        """The start of this step's window, which becomes the first to be watched."""
+        self._closed[...] = start = self.window_of(step)[0]
+        return start
 
     def _close(self, end: int, tune: bool) -> None:
         simulation = self.simulation

@@ -1,10 +1,12 @@
 """Checkpoints: zip files of JSON and ``.npy`` members, each written whole."""
 
+import hashlib
 import io
 import json
 import math
 import os
 import shutil
+import sys
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -24,6 +26,17 @@ _EARLIER_BYTES = 1 << 26  # their total size, unless two of them exceed it
 SMALL = 1 << 24  # a checkpoint up to this size is read in one piece
 
 
+def _describe_build() -> str:
+    """What decides the bits of a run: fastmh's source, Python's minor version, and the device."""
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+    return f"{digest[:32]} {sys.implementation.cache_tag} cpu"
+
+
+# Taken at import, so that it describes the source that this process runs.
+BUILD = _describe_build()
+
+
 @dataclass(frozen=True)
 class Checkpoint:
     """What a run needs to go on, and the number of true draws in each array."""
@@ -37,6 +50,13 @@ class Checkpoint:
     serial: int  # rises with every commit that changes the draws
     # For each array and tile, the checksum of the block that is not yet full. Format 1 has none.
     tails: dict[str, list[int]] | None
+    build: str = ""  # the `BUILD` that wrote it. Format 1 does not say.
+    identity: dict[str, Any] | None = None  # the call's, if that is no longer the manifest's
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether this process can go on from it to the same bits."""
+        return self.build == BUILD
 
 
 @contextmanager
@@ -127,7 +147,7 @@ def clear_checkpoints(root: Path, epoch: str) -> None:
 
 
 def write_checkpoint(root: Path, checkpoint: Checkpoint) -> None:
-    index = {field: getattr(checkpoint, field) for field in ("header", "counts", "run", "serial", "tails")}
+    index = {name: value for name, value in vars(checkpoint).items() if name not in ("arrays", "epoch")}
     _write(root, index, checkpoint.arrays, checkpoint.epoch)
     # Level k is replaced at every 2^(k + 1)-th commit, so a few files cover a wide range of ages.
     latest, serial = root / CHECKPOINT, checkpoint.serial
@@ -161,13 +181,12 @@ def read_checkpoint(root: Path, name: str = CHECKPOINT) -> Checkpoint | None:
             if index["header"] is None:
                 return None
             # Format 1 has neither token nor checksums. Its epoch becomes its token when it is resumed.
-            index = {"run": epoch, "serial": 0, "tails": None} | index
+            index = {"run": epoch, "serial": 0, "tails": None, "build": "", "identity": None} | index
             if field := _invalid_field(index):
                 raise ValueError(f"its index has no valid {field}")
             arrays = Members(root, name, archive, index["arrays"], small)
-    return Checkpoint(
-        index["header"], index["counts"], arrays, epoch, index["run"], index["serial"], index["tails"]
-    )
+    rest = (index[field] for field in ("run", "serial", "tails", "build", "identity"))
+    return Checkpoint(index["header"], index["counts"], arrays, epoch, *rest)
 
 
 def _invalid_field(index: dict[str, Any]) -> str:
@@ -177,6 +196,8 @@ def _invalid_field(index: dict[str, Any]) -> str:
         "counts": isinstance(counts, dict) and all(map(is_count, counts.values())),
         "arrays": isinstance(names, list) and all(isinstance(name, str) for name in names),
         "run": isinstance(index["run"], str),
+        "identity": isinstance(index["identity"], dict | None),
+        "generation": isinstance(index["header"], dict) and is_count(index["header"].get("generation", 0)),
         "serial": is_count(index["serial"]),
         "tails": tails is None or (isinstance(tails, dict) and all(map(files.are_counts, tails.values()))),
     }

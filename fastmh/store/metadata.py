@@ -42,8 +42,8 @@ def require_our_array(chunks: Chunks) -> None:
 class ZarrView:
     """Shows other programs the committed draws. Attributes that a user has added stay as they are."""
 
-    def __init__(self, root: Path, arrays: list[tuple[Chunks, int]]) -> None:
-        """Each array comes with its k, if it is kept at every k-th draw."""
+    def __init__(self, root: Path, arrays: list[tuple[Chunks, int | None]]) -> None:
+        """Each array comes with its k, if it is kept at every k-th draw, or with None if it is retired."""
         self._root, self._arrays = root, arrays
 
     def show(self, counts: Mapping[str, int], labels: Mapping[str, np.ndarray]) -> None:
@@ -54,7 +54,8 @@ class ZarrView:
             key, count = chunks.entry["key"], counts.get(chunks.name, 0)
             # In xarray, axes of different lengths cannot share a name.
             axes = ["temperature", "pair" if chunks.chains < most_chains else "chain"]
-            axes += [f"{key}_draw" if every > 1 else "draw"]
+            axes += ["draw" if every == 1 else f"{key}_draw"]
+            every = every or 1
             axes += [f"{key}_dim_{axis}" for axis in range(len(chunks.shape))]
             coordinates |= {axes[1]: range(chunks.chains), axes[2]: range(every - 1, count * every, every)}
             if f"{chunks.name}.r" in labels:

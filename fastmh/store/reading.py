@@ -37,7 +37,13 @@ class Stored:
 
     @property
     def identity(self) -> dict[str, Any]:
-        return self.manifest.get("identity", {})
+        return (self.checkpoint and self.checkpoint.identity) or self.manifest.get("identity", {})
+
+    @property
+    def next_generation(self) -> int:
+        """How often the run will have passed from one build to another, if this one goes on with it."""
+        checkpoint = self.checkpoint
+        return checkpoint.header.get("generation", 0) + (not checkpoint.is_ours) if checkpoint else 0
 
     @property
     def committed(self) -> dict[str, Committed]:

@@ -4,13 +4,14 @@ import dataclasses
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
+from fastmh.store import checkpoint as checkpoints
 from fastmh.store import files
 from fastmh.store.appending import Appender, Sums
 from fastmh.store.checkpoint import Checkpoint, clear_checkpoints, write_checkpoint
@@ -27,21 +28,28 @@ _DIGEST = re.compile(r"[0-9a-f]{16,}")
 class Writer:
     """The one process that may commit to a store. A refusal leaves the store as it was.
 
-    ``identity`` holds whatever decides the draws. Once something is committed, it must never change.
+    ``identity`` holds whatever decides the draws. Once something is committed, it must be the store's;
+    but of a store that another build wrote, only the ``portable`` entries are compared.
     If ``run`` is given, the store must be the very one that had that `Writer.run`.
     """
 
-    def __init__(self, path: files.StorePath, identity: dict[str, Any], run: str | None = None) -> None:
+    def __init__(
+        self,
+        path: files.StorePath,
+        identity: dict[str, Any],
+        run: str | None = None,
+        portable: Collection[str] | None = None,
+    ) -> None:
         self._root = root = files.absolute(path)
         # Not even a lock file goes into a directory that is not ours.
         manifest = read_manifest(root) if root.exists() else None
-        if run is not None and (manifest or {}).get("run") != run:
+        if run is not None and (manifest is None or manifest.get("run", run) != run):
             raise self._gone()
         root.mkdir(parents=True, exist_ok=True)
         self._lock = Lock(root)
         self.token = self._lock.token
         try:
-            self._open(json.loads(files.to_json(identity)), run)
+            self._open(json.loads(files.to_json(identity)), run, portable)
             self._lock.sign()
         except BaseException:
             self.close()
@@ -53,18 +61,18 @@ class Writer:
             "the run, repeat the call of fastmh.sample with more draws, and store= set to where it is now"
         )
 
-    def _open(self, identity: dict[str, Any], run: str | None) -> None:
+    def _open(self, identity: dict[str, Any], run: str | None, portable: Collection[str] | None) -> None:
         root = self._root
         self.opened = found = last_whole_state(root, thorough=True)
+        if run is not None and (found.checkpoint and found.checkpoint.run) != run:
+            raise self._gone()
         if found.checkpoint is not None:
-            self._refuse_changes(found.identity, identity)
+            self._refuse_changes(found.identity, identity, None if found.checkpoint.is_ours else portable)
             for committed in found.committed.values():
                 require_our_array(committed.chunks)
                 committed.require_every_chunk()
             self._manifest, self._last = found.manifest, found.checkpoint
             return
-        if run is not None:
-            raise self._gone()
         # Nothing is committed, so there is nothing to lose, whatever call made the directory.
         self._manifest = new_manifest(identity) | {"arrays": found.manifest.get("arrays", {})}
         token = self._manifest["run"]
@@ -78,9 +86,11 @@ class Writer:
         """A token that tells this store, and copies of it, from all others."""
         return self._last.run
 
-    def _refuse_changes(self, stored: dict[str, Any], given: dict[str, Any]) -> None:
+    def _refuse_changes(
+        self, stored: dict[str, Any], given: dict[str, Any], keys: Collection[str] | None = None
+    ) -> None:
         changes = []
-        for key in {**stored, **given}:
+        for key in keys or {**stored, **given}:
             old, new = stored.get(key), given.get(key)
             # As text, so that NaN equals itself.
             if old != new and json.dumps(old, sort_keys=True) != json.dumps(new, sort_keys=True):
@@ -99,15 +109,16 @@ class Writer:
     def _arrays(self) -> list[Chunks]:
         return [Chunks(self._root, name, entry) for name, entry in self._manifest["arrays"].items()]
 
-    def prepare(self, columns: dict[str, Column]) -> Appender:
-        """Create the arrays, or trim them to the committed counts. The appender goes on from there."""
+    def prepare(self, columns: dict[str, Column], retired: Collection[str] = ()) -> Appender:
+        """Create the arrays, or trim them to the committed counts. The appender goes on from there.
+
+        The arrays that are `retired` have no column, and stay as they are.
+        """
         self._lock.require_held()
         if self._last.header:
-            stored = self._manifest["arrays"]
-            # A counter cannot begin in the middle of a run, so a store that was made without one stays so.
-            kept = {name: each for name, each in columns.items() if name in stored or not each.counter}
+            stored = {name: each for name, each in self._manifest["arrays"].items() if name not in retired}
             self._refuse_changes(
-                _contents(stored), _contents({name: new_entry("", each) for name, each in kept.items()})
+                _contents(stored), _contents({name: new_entry("", each) for name, each in columns.items()})
             )
         else:
             self._lay_out(columns)
@@ -125,8 +136,10 @@ class Writer:
             Path(files.inside(self._root, chunks.directory)).mkdir(parents=True, exist_ok=True)
             tails = [tail ^ chunks.salt(last.epoch) for tail in (last.tails or {}).get(chunks.name, ())]
             sums[chunks.name] = [Sums(count, tails[tile] if count else 0) for tile in range(chunks.tiles)]
-        shown = [(chunks, columns[chunks.name].every) for chunks in arrays if not chunks.counter]
-        self._view = ZarrView(self._root, shown)
+        every = {name: each.every for name, each in columns.items()}
+        self._view = ZarrView(
+            self._root, [(each, every.get(each.name)) for each in arrays if not each.counter]
+        )
         if last.header:
             self._view.show(last.counts, {})
         for chunks in arrays:
@@ -172,11 +185,13 @@ class Writer:
         arrays: Mapping[str, np.ndarray],
         sums: Iterable[dict[str, list[Sums]]],
         labels: Mapping[str, np.ndarray] | None = None,
+        identity: dict[str, Any] | None = None,
     ) -> None:
         """Make the first ``counts[name]`` draws true, together with the state that follows them.
 
         ``sums`` are what the appenders handed over, and ``labels`` are for `ZarrView.show`. Counts may fall
-        only to 0, after which `prepare` gives an appender that starts again.
+        only to 0, after which `prepare` gives an appender that starts again. A new ``identity`` replaces the
+        store's.
         """
         last, counts = self._last, {name: int(count) for name, count in counts.items()}
         fallen = any(counts.get(name, 0) < count for name, count in last.counts.items())
@@ -186,7 +201,13 @@ class Writer:
         try:
             tails = self._write_sums(list(sums), {} if fallen else last.counts, counts, epoch)
             self._view.show(counts, labels or {})
-            self._save(Checkpoint(header, counts, arrays, epoch, last.run, last.serial + changed, tails))
+            serial, amended = (
+                last.serial + changed,
+                None if identity == self._manifest["identity"] else identity,
+            )
+            self._save(
+                Checkpoint(header, counts, arrays, epoch, last.run, serial, tails, checkpoints.BUILD, amended)
+            )
         finally:
             self._lock.require_held()
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import fastmh
-from fastmh.run import archive
+from fastmh.run import checkpoints
 from fastmh.run.progress import Progress
 from tests.cases.functions import wells
 from tests.harness import assert_same_bits
@@ -34,7 +34,7 @@ def in_python(x):
 @pytest.fixture(autouse=True)
 def sigterm(monkeypatch):
     """No checkpoint falls due, and the handler is put back."""
-    monkeypatch.setattr(archive, "SHORTEST_GAP", 1e9)
+    monkeypatch.setattr(checkpoints, "SHORTEST_GAP", 1e9)
     before = signal.signal(signal.SIGTERM, signal.SIG_DFL)
     yield
     signal.signal(signal.SIGTERM, before)
@@ -112,8 +112,10 @@ def test_a_function_that_catches_everything_does_not_spoil_the_chain(tmp_path):
 
 
 def test_it_is_not_lost_when_the_checkpoint_fails(tmp_path, monkeypatch):
-    sent, commit = terminate_after(monkeypatch, 10), archive.Archive.commit
-    monkeypatch.setattr(archive.Archive, "commit", lambda *given: 1 / 0 if sent else commit(*given))
+    sent, commit = terminate_after(monkeypatch, 10), checkpoints.Checkpointer.commit
+    monkeypatch.setattr(
+        checkpoints.Checkpointer, "commit", lambda *given, **draws: 1 / 0 if sent else commit(*given, **draws)
+    )
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(7))
     with pytest.raises(SystemExit, match="7"):
         fastmh.sample(wells, draws=400, store=tmp_path, **SETTINGS)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import fastmh
 from fastmh.results import loading
-from fastmh.run import archive, driver
+from fastmh.run import sampling, stored_draws
 from fastmh.store import checkpoint, chunks
 from tests.store.helpers import assert_same, everything, rounds, run
 from tests.test_continuing import out_of_time_at
@@ -47,7 +47,7 @@ def test_a_result_whose_store_is_gone(harm, tmp_path):
 @pytest.mark.parametrize("harm", [move, shutil.rmtree, replace_by_a_copy])
 @pytest.mark.parametrize("method", ["write", "commit"])
 def test_a_store_that_goes_while_the_run_goes_on(harm, method, tmp_path, monkeypatch):
-    path, real = tmp_path / "run", getattr(archive.Archive, method)
+    path, real = tmp_path / "run", getattr(stored_draws.StoredDraws, method)
     run(path)
 
     def harmed(*arguments):
@@ -55,7 +55,7 @@ def test_a_store_that_goes_while_the_run_goes_on(harm, method, tmp_path, monkeyp
         harm(path)
         real(*arguments)
 
-    monkeypatch.setattr(archive.Archive, method, harmed)
+    monkeypatch.setattr(stored_draws.StoredDraws, method, harmed)
     with pytest.raises(ValueError, match="moved, deleted or taken over"):
         run(path, 200)
     assert path.exists() == (harm is replace_by_a_copy)
@@ -128,7 +128,7 @@ def test_extending_a_round_that_only_the_checkpoint_holds(tmp_path):
 def test_resuming_from_warm_up_with_more_draws_than_the_buffer_holds(tmp_path, monkeypatch):
     with out_of_time_at(20):
         run(tmp_path / "run")
-    monkeypatch.setattr(driver, "BUFFER_BYTES", 10_000)
+    monkeypatch.setattr(sampling, "BUFFER_BYTES", 10_000)
     assert_same(run(tmp_path / "run"), run(None))
 
 

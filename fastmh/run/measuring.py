@@ -1,10 +1,7 @@
 """The recorders of a run: the energy, the model's and the user's observables, and the states."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
 
 from fastmh.backend.args import Args, Array
 from fastmh.backend.kernel import kernel
@@ -14,15 +11,6 @@ from fastmh.core.lane_copy import column_addresses, column_sizes, transfer
 from fastmh.core.system import System
 from fastmh.run.recorder import Recorder
 from fastmh.run.simulation import Simulation
-
-
-@dataclass
-class Track:
-    """A recorder that takes every k-th draw. Its `paired` outputs are kept for even chains only."""
-
-    recorder: Recorder
-    every: int
-    paired: frozenset[str] = frozenset()
 
 
 class PartnerArgs(Args):
@@ -50,9 +38,9 @@ def _partner_states(system: System, states: Blocked) -> tuple[Routine, Blocked]:
     return _fetch(args), partners
 
 
-def tracks(
+def make_recorders(
     simulation: Simulation, observables: Mapping[str, Any], pairs: Mapping[str, Any], states_every: int
-) -> list[Track]:
+) -> list[Recorder]:
     system = simulation.system
     prepare, sources = system.update_energy + system.measure, dict(system.outputs)
     for mover in simulation.movers:
@@ -63,7 +51,7 @@ def tracks(
                 f"the observable {name!r} is recorded already for this target; choose another name"
             )
     if not (observables or pairs or states_every):
-        return [Track(Recorder(system.slots, prepare, sources), 1)]
+        return [Recorder(system.slots, prepare, sources)]
 
     take, states = system.snapshot()
     if observables or pairs or states_every == 1:
@@ -81,12 +69,7 @@ def tracks(
 
     if states_every == 1:
         sources["states"] = states
-    found = [Track(Recorder(system.slots, prepare, sources), 1, frozenset(pairs))]
+    found = [Recorder(system.slots, prepare, sources, paired=frozenset(pairs))]
     if states_every > 1:
-        found.append(Track(Recorder(system.slots, take, {"states": states}), states_every))
+        found.append(Recorder(system.slots, take, {"states": states}, states_every))
     return found
-
-
-def item_shape(source: np.ndarray) -> tuple[int, ...]:
-    """The shape of one slot's value in a (block, ..., lane) array."""
-    return source.shape[1:-1]

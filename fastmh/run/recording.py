@@ -1,0 +1,160 @@
+"""The draws of one schedule with the state that they end in, and the record that they make."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from fastmh.results.record import DEFINITIONS, About, Record
+from fastmh.run.buffer import DrawBuffer, Quantity
+from fastmh.run.engine import EngineState
+from fastmh.run.pooling import pool
+from fastmh.run.ranks import Ranks
+from fastmh.run.schedule import Schedule
+from fastmh.run.simulation import Simulation
+
+SWAP_TALLIES = ("swap/tries", "swap/swaps", "swap/trips")
+
+
+@dataclass(frozen=True)
+class Recording:
+    schedule: Schedule
+    state: EngineState
+    buffer: DrawBuffer | None  # None if the draws are in the store alone
+
+    @property
+    def draws(self) -> int:
+        return self.schedule.draws_by(self.state.step)
+
+    @property
+    def recorded_steps(self) -> int:
+        return self.draws * self.schedule.thin
+
+    @property
+    def at_draw(self) -> bool:
+        """Whether the state is that of the last draw."""
+        return self.draws > self.schedule.inherited and self.state.step == self.schedule.step_of(self.draws)
+
+    def gather(self, quantities: dict[str, Quantity], ranks: Ranks) -> dict[str, np.ndarray]:
+        """On the leader, the draws as (temperature, chain, draw, ...). The buffer must hold them all."""
+        assert self.buffer is not None
+        mine = self.buffer.between(0, self.draws)
+        gathered = {name: each.gather(mine[name], ranks) for name, each in quantities.items()}
+        return {name: values for name, values in gathered.items() if values is not None}
+
+
+@dataclass(frozen=True)
+class Inheritance:
+    """What a run keeps of the steps that other builds made. Its own steps count from 0 again."""
+
+    draws: int = 0
+    warmup: int = 0
+    info: dict[str, Any] = field(default_factory=dict)
+    retired: list[str] = field(default_factory=list)  # stored quantities that get no more draws
+    # (temperature, chain): "accepted", "proposed" and the swaps' tallies, over the steps of the draws.
+    totals: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def described(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "totals"}
+
+
+def _fraction(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    return np.where(whole > 0, part / np.maximum(whole, 1), np.nan)
+
+
+def _pooled_counts(
+    simulation: Simulation, ranks: Ranks, state: EngineState, counters: Iterable[str]
+) -> dict[str, Any]:
+    values = {
+        name: state.counted(name) for name, tally in simulation.fields.tallies.items() if tally.ndim == 2
+    }
+    values |= {name: state.arrays[name] for name in ("beta", *(f"warm/{name}" for name in counters))}
+    values["proposals"] = np.sum(
+        [state.arrays[f"{mover.fields.prefix}proposed"] for mover in simulation.movers], 0
+    )
+    return pool(simulation.slots, ranks, values, everywhere=False)
+
+
+def make_record(
+    simulation: Simulation,
+    ranks: Ranks,
+    recording: Recording,
+    inheritance: Inheritance,
+    draws: Mapping[str, Any],
+    facts: dict[str, Any],
+) -> Record | None:
+    """The record on the leader, and None elsewhere. `facts` are further fields of `About`."""
+    state, schedule, problem, system = (
+        recording.state,
+        recording.schedule,
+        simulation.problem,
+        simulation.system,
+    )
+    counters = [
+        name for mover in simulation.movers for name in mover.outputs if name in simulation.fields.tallies
+    ]
+    pooled = _pooled_counts(simulation, ranks, state, counters)
+
+    def final() -> Any:
+        return pool(simulation.slots, ranks, {"final": system.states(state.arrays)}, everywhere=False).get(
+            "final"
+        )
+
+    # Gather the last states now: it is a collective call, and later only the leader will be running.
+    gathered = final() if ranks.size > 1 else None
+    if not ranks.leads:
+        return None
+
+    accepted, proposed = (
+        np.array([pooled[mover.fields.prefix + name] for mover in simulation.movers])
+        for name in ("accepted", "proposed")
+    )
+    moves = [
+        move
+        | {"acceptance": [None if np.isnan(each) else each for each in rate.tolist()]}
+        | {name: pooled[tally].sum(1).tolist() for name, tally in mover.counts.items()}
+        for mover, move, rate in zip(
+            simulation.movers, state.moves, _fraction(accepted.sum(2), proposed.sum(2)), strict=True
+        )
+    ]
+    pooled |= {"accepted": accepted.sum(0), "proposed": proposed.sum(0)}
+    if schedule.inherited:
+        pooled |= {name: pooled[name] + total for name, total in inheritance.totals.items()}
+    extras = {**system.facts.extras, "acceptance_rate": _fraction(pooled["accepted"], pooled["proposed"])}
+    extras |= {name: pooled[f"warm/{name}"] for name in counters}
+    if problem.tempering:
+        order = np.argsort(problem.temperatures)
+        extras["swap_rate"] = _fraction(pooled["swap/swaps"].sum(1), pooled["swap/tries"].sum(1))[order[:-1]]
+        extras["round_trips"] = pooled["swap/trips"][order[0]]
+
+    earlier, warmed, beta = inheritance.info, min(schedule.warmup, state.step), pooled["beta"][:, 0]
+    info = {
+        **facts["info"],
+        "steps": earlier.get("steps", 0) + state.step,
+        "proposals": earlier.get("proposals", 0) + int(pooled["proposals"].sum()),
+        "route": system.facts.route,
+        "moves": moves,
+    }
+    if earlier:
+        info |= {"earlier": earlier, "retuning_steps": warmed if schedule.inherited else 0}
+    about = About(
+        kind=system.facts.kind,
+        size=int(system.facts.size),
+        temperatures=np.where(beta == 1 / problem.temperatures, problem.temperatures, 1 / beta).tolist(),
+        seed=problem.seed,
+        warmup=inheritance.warmup if schedule.inherited else earlier.get("steps", 0) + warmed,
+        thin=schedule.thin,
+        symmetric=system.facts.symmetric,
+        conserved=system.facts.conserved,
+        pressure=system.facts.pressure,
+        packed_shape=None if system.facts.packed_shape is None else list(system.facts.packed_shape),
+        picture=system.facts.picture,
+        definitions=DEFINITIONS.get(system.facts.kind, {}),
+        retired=inheritance.retired,
+        **facts | {"info": info},
+    )
+    left = dict(draws)
+    retired = {name: left.pop(name) for name in inheritance.retired if name in left}
+    totals = {name: left.pop(name) for name in counters if name in left}
+    return Record(about, left, final if gathered is None else lambda: gathered, extras, totals, retired)
