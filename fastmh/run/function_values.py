@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection, Mapping
 import numpy as np
 
 from fastmh.compiler.fingerprint import fingerprint
+from fastmh.compiler.user import UserFunction
 from fastmh.core.fields import lanes_first
 from fastmh.core.functions import NEGLIGIBLE_ENERGY
 from fastmh.run.recorder import Recorder
@@ -73,8 +74,11 @@ class FunctionValues:
         # For each recorded quantity that a function decides, the name of that function.
         self.labels = {"energy": "target"} | {name: f"observables[{name!r}]" for name in observables}
         # Values are known by their examples too, since another build may choose others.
-        inputs = {user.name: fingerprint(user._examples)[:16] for user in system.functions.all}
-        self._keys = {name: f"{PREFIX}{name} on {inputs.get(name)}" for name in system.functions.on_examples}
+        users = {user.name: user for user in system.functions.all if isinstance(user, UserFunction)}
+        self._keys = {
+            name: f"{PREFIX}{name} on {fingerprint(users[name]._examples if name in users else None)[:16]}"
+            for name in system.functions.on_examples
+        }
         self.on_examples = {key: system.functions.on_examples[name]() for name, key in self._keys.items()}
 
     def on_states(self) -> dict[str, np.ndarray]:

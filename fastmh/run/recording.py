@@ -121,6 +121,9 @@ def make_record(
     pooled |= {"accepted": accepted.sum(0), "proposed": proposed.sum(0)}
     if schedule.inherited:
         pooled |= {name: pooled[name] + total for name, total in inheritance.totals.items()}
+        # Counts such as divergences speak of the draws, so those of the earlier draws are added.
+        for mover, move, old in zip(simulation.movers, moves, inheritance.info["moves"], strict=False):
+            move |= {name: np.add(move[name], old.get(name, 0)).tolist() for name in mover.counts}
     extras = {**system.facts.extras, "acceptance_rate": _fraction(pooled["accepted"], pooled["proposed"])}
     extras |= {name: pooled[f"warm/{name}"] for name in counters}
     if problem.tempering:

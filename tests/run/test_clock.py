@@ -3,6 +3,7 @@
 import contextlib
 import types
 
+import numpy as np
 import pytest
 from numba.core.compiler_lock import global_compiler_lock
 
@@ -79,9 +80,9 @@ def test_compiling_in_mid_run_takes_none_of_the_time(compiles, now):
     assert fastmh.sample(energy, max_seconds=5, draws=100, **SETTINGS).finished == compiles
 
 
-@pytest.mark.parametrize("length", [{"draws": 20, "warmup": 50}, {"min_ess": 5}], ids=str)
-def test_a_stored_run_warms_up_over_several_calls(length, now, tmp_path):
-    energy, settings = taking(now, 1), {**SETTINGS, **length}
+@pytest.mark.parametrize("length", [{"draws": 20}, {"min_ess": 5}], ids=str)
+def test_a_given_warm_up_goes_on_over_several_calls_of_a_stored_run(length, now, tmp_path):
+    energy, settings = taking(now, 1), {**SETTINGS, **length, "warmup": 50}
     with pytest.warns(fastmh.ConvergenceWarning, match="steps of warm-up; repeat the call"):
         result = fastmh.sample(energy, max_seconds=0.5, store=tmp_path, **settings)
     assert (result.info["steps"], result.energy.size) == (1, 0)
@@ -90,3 +91,26 @@ def test_a_stored_run_warms_up_over_several_calls(length, now, tmp_path):
         if result.finished:
             break
     assert_same_bits(result, fastmh.sample(energy, **settings))
+
+
+@pytest.mark.parametrize("step_seconds", [0.05, 2.5])
+@pytest.mark.parametrize("length", [{"draws": 700}, {"min_ess": 400}], ids=str)
+def test_a_store_keeps_the_default_warm_up_that_was_cut(length, step_seconds, now, tmp_path):
+    energy, settings = taking(now, step_seconds), {**length, "start": 0.0, "chains": 1, "rng": 1}
+    first = fastmh.sample(energy, max_seconds=9, store=tmp_path, **settings)
+    assert first.energy.size > 0 and 0 < first.warmup < 1000 and not first.finished
+    with pytest.raises(ValueError, match=f"warmup was {first.warmup} and is now 1000"):
+        fastmh.sample(energy, store=tmp_path, warmup=1000, **settings)
+    whole = fastmh.sample(energy, warmup=first.warmup, **settings)
+    assert_same_bits(fastmh.sample(energy, store=tmp_path, **settings), whole)
+    assert_same_bits(fastmh.sample(energy, store=tmp_path, warmup=first.warmup, **settings), whole)
+
+
+def test_an_annealing_stops_in_time_and_its_store_goes_on(now, tmp_path):
+    energy, settings = taking(now, 0.1), {"start": 3.0, "chains": 1, "steps": 400, "rng": 1}
+    first = fastmh.anneal(energy, max_seconds=9, store=tmp_path, **settings)
+    assert not first.finished and 45 < len(first.temperature) <= 90
+    assert first.best_energy == first.best_state**2 <= first.energy.min()
+    resumed = fastmh.anneal(energy, store=tmp_path, **settings)
+    assert resumed.finished
+    np.testing.assert_equal(vars(resumed), vars(fastmh.anneal(energy, **settings)))

@@ -13,8 +13,8 @@ import fastmh
 from fastmh.results import loading
 from fastmh.run import sampling, stored_draws
 from fastmh.store import checkpoint, chunks
+from tests.run.test_continuing import out_of_time_at
 from tests.store.helpers import assert_same, everything, rounds, run
-from tests.test_continuing import out_of_time_at
 
 
 def move(path):

@@ -44,8 +44,7 @@ def test_it_resumes_and_extends(name, tmp_path):
     assert resumed.finished and longer.energy.shape[-1] == resumed.energy.shape[-1] + 6
     assert json.loads((path / "fastmh.json").read_text())["format"] == 2
     assert_same(fastmh.load(path), longer)
-    # A run with min_ess that goes on gives up its draws for those of a longer round.
-    for quantity in longer.names if name != "out_of_time" else ():
+    for quantity in longer.names:
         old = had[quantity]
         np.testing.assert_array_equal(longer[quantity][tuple(map(slice, old.shape))], old)
 

@@ -7,11 +7,11 @@ import zarr
 
 import fastmh
 from fastmh import models, moves, observables
+from tests.run.test_continuing import out_of_time_at
 from tests.store import old_calls
 from tests.store.helpers import assert_same, rounds, run
 from tests.store.old_calls import first, overlap, soft
 from tests.store.test_format_1 import unpack
-from tests.test_continuing import out_of_time_at
 
 
 def opened(path):

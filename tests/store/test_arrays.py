@@ -180,7 +180,7 @@ def test_the_lock_dies_with_its_process_though_a_child_lives(tmp_path):
     """
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(
-        [sys.executable, "-c", program, tmp_path], cwd=Path(__file__).parents[1], **pipes
+        [sys.executable, "-c", program, tmp_path], cwd=Path(__file__).parents[2], **pipes
     ) as parent:
         parent.stdout.readline()
         assert parent.wait() == 0
@@ -215,7 +215,7 @@ def test_a_failure_at_any_sync_leaves_true_draws(tmp_path, monkeypatch):
 
 def test_format_1_still_opens(tmp_path):
     """The fixture is a scan of E = |x|^2 / 2, as version 0.1.0 wrote it. Never make it again."""
-    shutil.unpack_archive(Path(__file__).parent / "fixtures" / "format-1.zip", tmp_path)
+    shutil.unpack_archive(Path(__file__).parents[1] / "fixtures" / "format-1.zip", tmp_path)
     result = pickle.loads(pickle.dumps(fastmh.load(tmp_path)))
     assert (result.seed, result.finished, result.temperature.tolist()) == (7, True, [1.0, 2.0])
     assert result.states.shape == (2, 4, 100, 2)

@@ -7,6 +7,7 @@ import pytest
 
 import fastmh
 from fastmh.run.pacing import Pacer
+from fastmh.store import checkpoint
 from tests.cases.functions import wells
 from tests.harness import assert_same_bits
 
@@ -16,12 +17,19 @@ def out_of_time_at(step):
     real = Pacer.advance
 
     def advance(self, first, limit, owed):
-        reached = real(self, first, min(limit, step), owed)
-        self.stop = "out of time" if reached == step else None
+        reached = real(self, first, min(limit, step), owed) if first < step else first
+        self.stop = "out of time" if reached >= step else None
         return reached
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Pacer, "advance", advance)
+        yield
+
+
+@contextlib.contextmanager
+def another_build(name="another"):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(checkpoint, "BUILD", name)
         yield
 
 
@@ -63,3 +71,25 @@ def test_a_change_in_an_array_that_the_target_writes_to_is_refused(tmp_path):
         fastmh.sample(pinned, draws=20, store=tmp_path / "run", **settings),
         fastmh.sample(pinned, draws=20, **settings),
     )
+
+
+def faint(x):
+    return 1e-310 * np.exp(-(x**2))
+
+
+@pytest.mark.parametrize("length", [{"draws": 5000}, {"min_ess": 200}], ids=str)
+def test_a_store_never_says_that_draws_which_underflowed_have_converged(length, tmp_path):
+    for _ in range(2):
+        with pytest.raises(ValueError, match="lose their digits"):
+            fastmh.sample(fastmh.from_density(faint), 0.0, store=tmp_path, rng=1, **length)
+        assert not fastmh.load(tmp_path).converged
+        assert "lose their digits" in " ".join(str(fastmh.load(tmp_path)).split())
+
+
+def test_an_extension_that_underflows_is_refused():
+    density = fastmh.from_density(lambda x: 1e-305 * np.exp(-(x**2)))
+    result = fastmh.sample(
+        density, 0.0, draws=1, warmup=0, temperature=5, move=fastmh.moves.RandomWalk(0.5), rng=1
+    )
+    with pytest.raises(ValueError, match="lose their digits"):
+        result.extend(2000)

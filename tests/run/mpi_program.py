@@ -18,8 +18,10 @@ import pytest
 import fastmh
 from fastmh.run.progress import Progress
 from fastmh.run.ranks import ranks_of
+from fastmh.store import checkpoint
 from tests.cases import MODULES
 from tests.cases.functions import wells
+from tests.run.test_continuing import another_build, out_of_time_at
 
 # One case of each family, in every mode.
 FAMILIES = [module.CASES[0] for module in MODULES]
@@ -60,6 +62,33 @@ def everything(folder, **extra):
     for case in FAMILIES:
         call = {name: value for name, value in case.call().items() if "observables" not in name}
         found.append(bits(fastmh.anneal(**{**call, "chains": 20}, steps=50, rng=1, **extra)))
+    return found + stopped_and_resumed(folder, **extra)
+
+
+def stopped_and_resumed(folder, **extra):
+    """Annealings, and stores of another build, whose chunks hold the chains of several ranks."""
+    found = []
+    for build in (checkpoint.BUILD, "another"):
+        settings = {"chains": 24, "steps": 60, "store": folder / f"annealed {len(found)}", "rng": 1, **extra}
+        with another_build(build), out_of_time_at(20):
+            fastmh.anneal(wells, np.zeros(2), **settings)
+        found.append(bits(fastmh.anneal(wells, np.zeros(2), **settings)))
+    for length in ({"draws": 60}, {"min_ess": 3000}):
+        settings = {
+            "chains": 24,
+            "warmup": 40,
+            "store": folder / f"handed over {len(found)}",
+            "rng": 1,
+            **length,
+        }
+        with another_build(), out_of_time_at(70), pytest.MonkeyPatch.context() as patch:
+            patch.setattr(fastmh.store.Column, "chunk", lambda self: [1, self.chains, 16])
+            if "comm" not in extra or extra["comm"].rank == 0:
+                fastmh.sample(wells, np.zeros(2), **settings)
+        with out_of_time_at(10):
+            fastmh.sample(wells, np.zeros(2), **settings, **extra)
+        result = fastmh.sample(wells, np.zeros(2), **settings, **extra)
+        found.append(result and [*bits(result), result.acceptance_rate.tobytes()])
     return found
 
 

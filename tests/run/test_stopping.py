@@ -4,6 +4,7 @@ import errno
 import itertools
 import multiprocessing
 import os
+import shutil
 import signal
 import threading
 import time
@@ -18,6 +19,8 @@ from fastmh.run.progress import Progress
 from tests.cases import CASES
 from tests.cases.functions import wells
 from tests.harness import assert_same_bits
+from tests.store import old_calls
+from tests.store.test_format_1 import unpack
 
 KILLS = int(os.environ.get("FASTMH_TEST_KILLS", 2))
 WIDTH = np.ones(1)
@@ -261,3 +264,42 @@ def test_progress_is_silent_in_pipes_unless_asked_for(capsys, monkeypatch):
     fastmh.sample(wells, np.zeros(2), min_ess=50_000, progress=True, rng=1)
     shown = capsys.readouterr().err
     assert all(word in shown for word in ("warm-up", "sampling", "steps/s", "of 50000"))
+
+
+def test_a_store_that_is_killed_as_it_is_made_opens_and_resumes(tmp_path):
+    settings = {"start": np.zeros(2), "draws": 10, "warmup": 10, "rng": 1}
+    whole, seen = fastmh.sample(wells, store=tmp_path / "whole", **settings), set()
+
+    def child(path, syncs):
+        calls = itertools.count()
+        os.fsync = lambda _: next(calls) == syncs and os.kill(os.getpid(), signal.SIGKILL)
+        fastmh.sample(wells, store=path, **settings)
+
+    # Each run gets one sync further, until one has made its first checkpoint.
+    for syncs in itertools.count():
+        path = tmp_path / str(syncs)
+        process = multiprocessing.get_context("fork").Process(target=child, args=(path, syncs))
+        process.start()
+        process.join()
+        assert process.exitcode == -signal.SIGKILL
+        assert fastmh.load(path).energy.size == 0
+        committed = store.read(path).checkpoint is not None
+        seen.add(((path / "fastmh.json").exists(), committed))
+        assert_same_bits(fastmh.sample(wells, store=path, **settings), whole)
+        if committed:
+            break
+    assert seen == {(False, False), (True, False), (True, True)}
+
+
+def test_a_kill_while_retuning_another_builds_store(tmp_path, eager, monkeypatch):
+    path, had = unpack("tuned_ladder", tmp_path)
+    whole = old_calls.sample("tuned_ladder", store=shutil.copytree(path, tmp_path / "whole"), draws=50)
+    advance = pacing.Pacer.advance
+    monkeypatch.setattr(
+        pacing.Pacer, "advance", lambda self, at, limit, owed: advance(self, at, min(limit, at + 1), owed)
+    )
+    kill_soon(lambda: old_calls.sample("tuned_ladder", store=path, draws=50), 20, 0)
+    monkeypatch.undo()
+    assert 0 < fastmh.load(path).info["retuning_steps"] < whole.info["retuning_steps"]
+    np.testing.assert_array_equal(fastmh.load(path).energy, had["energy"])
+    assert_same_bits(old_calls.sample("tuned_ladder", store=path, draws=50), whole)

@@ -16,10 +16,10 @@ import numpy as np
 import pytest
 
 import fastmh
-from tests import mpi_program
 from tests.cases import CASES
 from tests.harness import assert_same_bits
 from tests.processes import environment
+from tests.run import mpi_program
 
 MPIEXEC = (
     os.environ.get("FASTMH_TEST_MPIEXEC")
