@@ -84,10 +84,8 @@ def anneal(
             ends = np.array(plan.temperature_range(system)) if given is None else given
             schedule = ends if len(ends) > 2 else np.geomspace(ends[0], ends[-1], steps)
         cooling = Cooling(system, schedule, returns_at=steps // 2 if given is None and plan.polishes else 0)
-        checks, windows = (
-            call.path and FunctionValues(simulation),
-            functools.partial(window_around, steps=steps),
-        )
+        checks = FunctionValues(simulation) if call.path else None
+        windows = functools.partial(window_around, steps=steps)
         engine = Engine(simulation, ranks, checks, [cooling], window_of=windows)
 
         if not (run := call.run(engine, progress, {"steps": steps})):

@@ -140,7 +140,7 @@ def sample(
         quantities = list_quantities(simulation, recorders)
         swaps: list[Event] = [swap_event(system, plan.swap_interval)] if mode == "tempering" else []
         tuners = [LadderTuner(system)] if swaps and temperature.tuned and inherited is None else []
-        checks = call.path and FunctionValues(simulation, recorders[0], [*observables, *pairs])
+        checks = FunctionValues(simulation, recorders[0], [*observables, *pairs]) if call.path else None
         engine = Engine(simulation, ranks, checks, [*swaps, *recorders], tuners)
 
         warmup = length.warmup_or(call.stored.identity.get("warmup"))

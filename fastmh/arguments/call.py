@@ -108,9 +108,10 @@ class Call:
             portable = plain.keys() - (
                 {"move"} if not problem.moves and self.stored.may_be_default_moves else set()
             )
-            checkpointer = self.path and Checkpointer(self.path, identity, portable, simulation, ranks)
+            if self.path:
+                checkpointer = Checkpointer(self.path, identity, portable, simulation, ranks)
         busy = ranks.first(simulation.slots.busy_ranks, stored=self.path is not None)
-        return busy and Run(engine, ranks, checkpointer, progress)
+        return Run(engine, ranks, checkpointer, progress) if busy else None
 
     def _plain_arguments(self, simulation: Simulation) -> dict[str, Any]:
         """These are compared with a store of any build, so the digests of plain data must never change."""

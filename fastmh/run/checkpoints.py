@@ -69,7 +69,7 @@ class Checkpointer:
     def found(self) -> store.Stored | None:
         """On every rank, the store as it was when opened; or None if nothing was committed."""
         opened = self.writer and self.writer.opened
-        checkpoint = opened and opened.checkpoint
+        checkpoint: Any = opened and opened.checkpoint
         found = self._ranks.broadcast(checkpoint and (opened.file, opened.manifest, checkpoint.counts))
         if not found:
             return None

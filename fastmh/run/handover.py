@@ -75,10 +75,8 @@ class Handover:
         """
         system, slots = self._simulation.system, self._simulation.slots
         rest = {name: besides[name] if besides else self.saved(folder + name) for name in self._besides}
-        for name, array, values in [
-            ("", self._snapshot, states),
-            *((n, a, rest[n]) for n, a in self._besides.items()),
-        ]:
+        for name, values in {"snapshot": states, **rest}.items():
+            array = self._besides.get(name, self._snapshot)
             mine = lanes_last(np.asarray(values)[slots.temperature, slots.chain])
             # What no move changes, such as a fixed box, is part of the target.
             if mine.shape != array.shape or (

@@ -83,6 +83,7 @@ def make_record(
     inheritance: Inheritance,
     draws: Mapping[str, Any],
     facts: dict[str, Any],
+    seconds: dict[str, float],
 ) -> Record | None:
     """The record on the leader, and None elsewhere. `facts` are further fields of `About`."""
     state, schedule, problem, system = (
@@ -110,7 +111,7 @@ def make_record(
         np.array([pooled[mover.fields.prefix + name] for mover in simulation.movers])
         for name in ("accepted", "proposed")
     )
-    moves = [
+    moves: list[dict[str, Any]] = [
         move
         | {"acceptance": [None if np.isnan(each) else each for each in rate.tolist()]}
         | {name: pooled[tally].sum(1).tolist() for name, tally in mover.counts.items()}
@@ -132,8 +133,8 @@ def make_record(
         extras["round_trips"] = pooled["swap/trips"][order[0]]
 
     earlier, warmed, beta = inheritance.info, min(schedule.warmup, state.step), pooled["beta"][:, 0]
-    info = {
-        **facts["info"],
+    info: dict[str, Any] = {
+        **seconds,
         "steps": earlier.get("steps", 0) + state.step,
         "proposals": earlier.get("proposals", 0) + int(pooled["proposals"].sum()),
         "route": system.facts.route,
@@ -155,7 +156,8 @@ def make_record(
         picture=system.facts.picture,
         definitions=DEFINITIONS.get(system.facts.kind, {}),
         retired=inheritance.retired,
-        **facts | {"info": info},
+        info=info,
+        **facts,
     )
     left = dict(draws)
     retired = {name: left.pop(name) for name in inheritance.retired if name in left}

@@ -89,14 +89,15 @@ class Sampling(Task):
             self._resumed = resumed = Resumed(sampler.quantities, [goal.extends])
         else:
             self._resumed = resumed = resume(run, sampler.quantities, goal.rounds is not None)
-        *earlier, last = resumed.recordings or [None]
+        last = resumed.recordings[-1] if resumed.recordings else None
         schedule = goal.schedule if last is None else self._continued(last)
 
         # Rounds stay in memory. A stored run of fixed length streams its draws through a small buffer.
         self._rounds = goal.rounds if resumed.in_rounds else None
         self._streams = run.store is not None and self._rounds is None
         self._buffer = self._new_buffer(schedule, last)
-        self._previous = earlier[0] if earlier else None  # the round before the one under way
+        # The round before the one under way.
+        self._previous = resumed.recordings[0] if len(resumed.recordings) > 1 else None
         self._owed = schedule.step_of(schedule.draws_by(run.engine.step) + 1)  # this call's first draw
         self._verdict: Verdict | None = None  # on the draws so far, if they have been judged
         self._doubts: list[str] = []
@@ -237,12 +238,12 @@ class Sampling(Task):
         )
 
     def _record(self, recording: Recording, draws: Any, finished: bool = False) -> Record | None:
-        info = {"compile_seconds": self._sampler.compile_seconds, **self._engine.seconds}
-        facts = self._sampler.facts | {"finished": finished, "info": info}
+        seconds = {"compile_seconds": self._sampler.compile_seconds, **self._engine.seconds}
+        facts = self._sampler.facts | {"finished": finished}
         if self._verdict is not None:
             facts |= {"converged": self._verdict.converged, "doubts": self._verdict.doubts}
         return make_record(
-            self._engine.simulation, self._ranks, recording, self._resumed.inheritance, draws, facts
+            self._engine.simulation, self._ranks, recording, self._resumed.inheritance, draws, facts, seconds
         )
 
     def _judge(self, recording: Recording, draws: Any) -> Verdict:

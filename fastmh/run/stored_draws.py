@@ -50,15 +50,13 @@ class StoredDraws:
         new = buffer.between(self._written, draws)
         with self._ranks.together():
             for name, quantity in self._quantities.items():
-                rows, values, column = quantity.rows, new[name], quantity.column
-                if values.shape[1] and np.any(np.mod(column.tile, self._appender.entries[name]["chunk"][:2])):
+                pieces, column = [(quantity.rows, new[name])] if new[name].shape[1] else [], quantity.column
+                if pieces and np.any(np.mod(column.tile, self._appender.entries[name]["chunk"][:2])):
                     # Ranks would have to share another build's chunks, so the leader writes them.
-                    values = quantity.gather(values, self._ranks)
-                    if values is None:
-                        continue
+                    whole = quantity.gather(new[name], self._ranks)
                     rows = np.arange(column.temperatures * column.chains)
-                    values = values.reshape(len(rows), *values.shape[2:])
-                if values.shape[1]:
+                    pieces = [] if whole is None else [(rows, whole.reshape(len(rows), *whole.shape[2:]))]
+                for rows, values in pieces:
                     self._appender.write(name, rows, self._written // column.every, values)
         self._warmup, self._written = buffer.schedule.warmup, draws
 

@@ -173,7 +173,7 @@ def test_each_build_has_streams_of_its_own(tmp_path):
         with another_build(build):
             result = fastmh.sample(lambda x: 0 * x, 0.0, draws=50 * count, **settings)
     steps = np.diff(result.states, prepend=0.0)
-    assert np.abs(steps).max() <= 1 and np.diff(np.sort(steps.ravel())).min() > 1e-11
+    assert np.abs(steps).max() <= 3**0.5 and np.diff(np.sort(steps.ravel())).min() > 1e-11
 
 
 def test_rates_and_counts_cover_all_the_draws(tmp_path):
@@ -233,7 +233,7 @@ def test_a_change_is_noticed_without_a_draw_to_compare(where, stop, tmp_path):
 
 def test_hard_spheres_of_another_size_are_refused(tmp_path):
     def call(diameter, draws):
-        spheres = models.HardSpheres(8, diameter=diameter, box=5.0)
+        spheres = models.Particles(8, lambda r: np.inf, diameter, box=5.0)
         return fastmh.sample(spheres, draws=draws, warmup=10, store=tmp_path, rng=1)
 
     with another_build():

@@ -135,9 +135,11 @@ def test_a_full_disk_at_any_checkpoint(length, number, tmp_path, eager, monkeypa
 
 def test_max_seconds_leaves_a_store_that_resumes(tmp_path):
     settings = {"start": np.zeros(3), "draws": 300, "thin": 20_000, "chains": 4, "rng": 1}
-    assert not fastmh.sample(wells, store=tmp_path / "run", max_seconds=0.05, **settings).finished
+    first = fastmh.sample(wells, store=tmp_path / "run", max_seconds=0.05, **settings)
+    assert not first.finished
     assert_same_bits(
-        fastmh.sample(wells, store=tmp_path / "run", **settings), fastmh.sample(wells, **settings)
+        fastmh.sample(wells, store=tmp_path / "run", **settings),
+        fastmh.sample(wells, warmup=first.warmup, **settings),
     )
 
 
