@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastmh.backend.args import Args, Array, Static, Streams, Vector
-from fastmh.backend.kernel import allocating_kernel, call, call_each, pointer
+from fastmh.backend.kernel import allocating_kernel, call, call_each
 from fastmh.backend.routine import Routine
 from fastmh.backend.table import Blocked, per_block
 from fastmh.compiler.generator import load_generator, new_generator, save_generator
@@ -21,12 +21,13 @@ from fastmh.errors import EnergyError
 from fastmh.moves._own import OwnMove
 from fastmh.moves._own.caller import CallArgs, Caller, Snapshots, snapshots_of
 from fastmh.moves._own.function import trial_rng
-from fastmh.simd import inline, load, view
-from fastmh.simd.words import blend
+from fastmh.simd import inline, lanewise, load
+from fastmh.simd.value import Value
 from fastmh.systems.vectors.system import Vectors
 from fastmh.systems.vectors.trial import Trial
 
-# Copying a state of up to this many numbers onto itself costs less than a mispredicted branch.
+# Rewriting a real state of up to this many numbers costs less than a mispredicted branch. For a walk on the
+# integers, the branch measured faster.
 SMALL = 32
 
 
@@ -112,7 +113,7 @@ class OneChain(Proposals):
     trial: Trial
     energy: Array
     size: int
-    small: Static[bool]
+    masks: Array  # no bit set, for a rejection; and all, for an acceptance
 
 
 @inline
@@ -129,13 +130,26 @@ def _propose_for_one(move: OneChain, lane: int, attempt: int, columns: Any, at: 
 
 
 @inline
-def _settle_one(move: OneChain, lane: int, accept: bool, energy: float) -> None:
-    x, y = move.trial.x, move.trial.y
-    if move.small or accept:
-        source = pointer(blend(accept, np.int64(y.ctypes.data), np.int64(x.ctypes.data)), x.dtype.type)
+def _settle_by_branch(move: OneChain, lane: int, accept: bool, energy: float) -> None:
+    if accept:
+        move.energy[0] = energy
         for i in range(move.size):
-            x[i] = source[i]
-    move.energy[0] = view(blend(accept, view(energy, np.int64), view(move.energy[0], np.int64)), np.float64)
+            move.trial.x[i] = move.trial.y[i]
+
+
+@lanewise
+def _masked(mask: Value, new: Value, old: Value) -> Value:
+    bits = old.view(np.int64)
+    return (bits ^ ((bits ^ new.view(np.int64)) & mask)).view(np.float64)
+
+
+@inline
+def _settle_by_mask(move: OneChain, lane: int, accept: bool, energy: float) -> None:
+    """The same for floats, with no branch to mispredict. LLVM would make one of any plainer choice."""
+    x, y, mask = move.trial.x, move.trial.y, move.masks[np.uint64(accept)]
+    move.energy[0] = _masked(mask, energy, move.energy[0])
+    for i in range(move.size):
+        x[i] = _masked(mask, y[i], x[i])
 
 
 def on_function(move: OwnMove, system: Vectors, mover: Mover) -> Routine:
@@ -149,14 +163,14 @@ def on_function(move: OwnMove, system: Vectors, mover: Mover) -> Routine:
         trial=system.trial,
         energy=system.energy,
         size=system.size,
-        small=system.size <= SMALL,
+        masks=np.array([0, -1]),
     )
     steps = OneAtATime(
         acceptance=mover.acceptance,
         random=random_buffer(mover.fields, mover.rule),
         move=chain,
         propose=_propose_for_one,
-        settle=_settle_one,
+        settle=_settle_by_mask if system.x.dtype == float and system.size <= SMALL else _settle_by_branch,
     )
     return one_at_a_time(steps)
 
