@@ -52,10 +52,26 @@ def label_order(
     return slice(None)
 
 
+def require_clear_order(name: str, value: Any) -> None:
+    """Refuse a column of a sorted or shuffled table: its old row numbers look just like indices."""
+    if not hasattr(value, "iloc") or value.index.name is not None:
+        return
+    headings, rows = value.columns if value.ndim == 2 else [value.name], value.index.tolist()
+    # These two headings come from `value_counts`, whose labels are the values that it counted.
+    in_table = any(isinstance(each, str) and each not in ("count", "proportion") for each in headings)
+    if in_table and not says_nothing(rows) and same_labels(rows, range(len(rows))):
+        raise ValueError(
+            f"{name} has the labels {rows!r:.60}, which may be indices, or only the row numbers from before "
+            "a table was sorted; add .sort_index() to go by them, or .to_numpy() to keep this order"
+        )
+
+
 def by_label(name: str, value: Any, *wanted: Sequence[Any] | None, strict: bool = True) -> Any:
     """`value` with its first axes in the order of the `wanted` labels. A plain array is left as it is."""
     for axis, (found, labels) in enumerate(zip(axis_labels(value), wanted, strict=False)):
         if isinstance(order := label_order(name, found, labels, strict), list):
+            if axis == 0:
+                require_clear_order(name, value)
             value = taken(value, axis, order)
     return value
 

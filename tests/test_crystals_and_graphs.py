@@ -119,3 +119,11 @@ def test_graphs_that_a_lattice_cannot_hold(edges, message):
 def test_couplings_under_another_name_are_not_taken_for_1():
     with pytest.raises(ValueError, match="'J' but no 'weight'"):
         models.Ising.from_couplings(nx.Graph([(0, 1, {"J": -1.0})]))
+
+
+@pytest.mark.parametrize(
+    ("form", "message"), [(nx.adjacency_matrix, "adjacency matrix"), (nx.to_dict_of_lists, "neighbours")]
+)
+def test_other_forms_of_a_graph_are_named(form, message):
+    with pytest.raises(ValueError, match=message):
+        lattices.graph(form(nx.cycle_graph(4)))

@@ -144,3 +144,8 @@ PATH = [[0.5, 0.5, 0], [0.5, 0, 0.5], [0, 0.5, 0.5]]
 def test_refusals(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_sparse_proposal_of_complex_numbers_is_refused():
+    with pytest.raises(ValueError, match="complex"):
+        Finite([0, 1], sparse.csr_array([[0.5, 0.5 + 1j], [0.5, 0.5]]))

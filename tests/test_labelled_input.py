@@ -267,3 +267,34 @@ def test_neither_library_is_imported():
         "import sys, fastmh; fastmh.models.QUBO([[1]]); assert not {'pandas', 'xarray'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", source], check=True)
+
+
+SORTED = pd.DataFrame({"site": [2, 0, 1], "h": [3.0, 0.5, 1.0]}).sort_values("site")
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda column: models.Ising(RING, h=column).h,
+        lambda column: models.Ising.from_couplings(J, column).h,
+        lambda column: models.Finite(column).energies,
+        lambda column: models.Spins(RING, "real", np.hypot, np.hypot, site_data=column).site_data,
+    ],
+)
+def test_the_old_row_numbers_of_a_sorted_table_are_not_taken_for_sites(read):
+    with pytest.raises(ValueError, match="row numbers"):
+        read(SORTED["h"])
+    for column in (SORTED["h"].to_numpy(), SORTED.set_index("site")["h"].iloc[::-1]):
+        assert read(column).tolist() == [0.5, 1.0, 3.0]
+
+
+def test_counts_go_by_their_labels():
+    model = models.Finite.from_weights(pd.Series([2, 2, 2, 0, 1, 1]).value_counts())
+    np.testing.assert_allclose(np.exp(-model.energies), [1, 2, 3])
+
+
+@pytest.mark.parametrize("pairs", [[(0, 1), (0, 2), (1, 2)], [(1, 0), (2, 0), (2, 1)], [(0, 2), (1, 3)]])
+def test_a_pivoted_list_of_edges_is_not_taken_for_a_square_matrix(pairs):
+    table = pd.DataFrame(pairs, columns=["i", "j"]).assign(J=1.0)
+    with pytest.raises(ValueError, match="same labels on both"):
+        models.Ising.from_couplings(table.pivot(index="i", columns="j", values="J").fillna(0))

@@ -70,7 +70,17 @@ def graph(edges: Any, shape: Any = None) -> Lattice:
     sites = 0
     if is_network(edges):
         edges, sites = _from_network(edges)
+    elif hasattr(edges, "tocoo"):
+        raise ValueError(
+            "edges is a sparse matrix, and must list pairs of sites; for an adjacency matrix A use "
+            "Ising.from_couplings(A), or graph(np.transpose(scipy.sparse.triu(A, 1).nonzero()), A.shape[0])"
+        )
     elif isinstance(edges, dict):
+        if not all(isinstance(key, tuple) for key in edges):
+            raise ValueError(
+                "edges is a dict whose keys are not pairs of sites; for each site's list of neighbours, "
+                "give [(i, j) for i in edges for j in edges[i] if i < j]"
+            )
         _require_no_weights(list(edges.values()), "list(edges)")
     pairs = _indices(list(edges) if np.iterable(edges) and not hasattr(edges, "__array__") else edges)
     if pairs.size == 0:

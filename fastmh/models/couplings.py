@@ -9,7 +9,14 @@ from typing import Any
 import numpy as np
 
 from fastmh.inputs import finite_array, pieces, real_view
-from fastmh.labels import axis_labels, by_label, labelled_items, same_labels, says_nothing
+from fastmh.labels import (
+    axis_labels,
+    by_label,
+    labelled_items,
+    require_clear_order,
+    same_labels,
+    says_nothing,
+)
 from fastmh.lattices.graphs import Graph, index_type, is_network, weighted_edges
 from fastmh.memory import require_memory
 
@@ -138,12 +145,18 @@ def square_table(name: str, given: Any) -> tuple[Any, list[Any] | None]:
     # Three named columns may just as well be a list of edges, with their weights.
     may_be_edges = rows is not None and len(rows) == 3
     named = rows if says_nothing(columns) else columns if says_nothing(rows) and not may_be_edges else None
-    if not same_labels(named, named):
+    # Rows 0, 1 and columns 1, 2 are what a pivoted list of edges has, so beside numbers both axes count.
+    if not same_labels(named, named) or (None not in axes and _are_other_numbers(named)):
         raise ValueError(
             f"{name} has the rows {rows!r:.60} and the columns {columns!r:.60}; a matrix needs the same "
             "labels on both, each once. For a table of edges, give table.set_index([i, j])[value]"
         )
     return given, named
+
+
+def _are_other_numbers(labels: list[Any] | None) -> bool:
+    """Whether they are indices, but not 0 to n - 1 in some order."""
+    return labels is not None and are_indices(labels) and not same_labels(labels, range(len(labels)))
 
 
 def _from_matrix(name: str, given: Any) -> Terms:
@@ -204,6 +217,7 @@ def read_with_fields(J: Any, h: Any) -> tuple[Terms, Any]:
     if items is not None and not says_nothing(names := [label for label, _ in items]):
         if not same_labels(names, names):
             raise ValueError(f"h has a label twice, among {names!r:.80}; give one field for each site")
+        require_clear_order("h", h)
         known = names if isinstance(J, Mapping) and not len(J) else read_terms("J", J).labels
         if not set(names).isdisjoint(known) or (are_indices(names) and isinstance(known, range)):
             h = dict(items)

@@ -42,6 +42,8 @@ def stochastic_matrix(name: str, matrix: Any) -> Any:
     matrix = matrix if sparse.issparse(matrix) else numeric_array(name, matrix)
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or matrix.shape[0] == 0:
         raise ValueError(f"{name} has shape {matrix.shape}; it must be a square matrix")
+    if matrix.dtype.kind == "c":
+        raise ValueError(f"{name} holds complex numbers; its entries must be probabilities")
     require_memory(32 * matrix.shape[0], f"the {matrix.shape[0]} rows of {name}", "use fewer states")
     matrix = sparse.csr_array(matrix, dtype=float, copy=True)
     matrix.sum_duplicates()
