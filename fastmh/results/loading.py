@@ -116,7 +116,7 @@ _VALID: dict[str, Callable[[Any], bool]] = {
     ),
     "pressure": lambda value: value is None or _is_number(value),
     "packed_shape": lambda value: value is None or (are_counts(value, 1) and len(value) < 60),
-    "definitions": lambda value: isinstance(value, dict),
+    "definitions": lambda value: isinstance(value, dict) and all(map(is_count, value.values())),
     "picture": lambda value: isinstance(value, dict) and isinstance(value.get("values", ""), str),
     "info": lambda value: (
         isinstance(value, dict)

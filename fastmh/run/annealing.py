@@ -92,25 +92,19 @@ class Annealing(Task):
         return found, chains
 
     def save(self) -> None:
-        if not self._as_found:
-            self._saved()
+        self.conclude()
 
-    def _saved(self) -> Annealed | None:
-        checkpointer = self._run.store
-        assert checkpointer
+    def conclude(self) -> Annealed | None:
+        checkpointer, state = self._run.store, self._engine.passing_state()
+        if self._as_found:
+            return self._as_found if self._run.ranks.leads else None
+        if checkpointer is None or self._engine.pacer.torn:
+            return self._found(state)[0]
         with checkpointer.saving():
-            state = self._engine.passing_state()
             found, chains = self._found(state)
             about = found and {"best_energy": found.best_energy, "seed": found.seed, "steps": state.step}
             checkpointer.commit({"annealing": about}, chains | {"schedule": self._schedule}, [(state, {})])
         return found
-
-    def conclude(self) -> Annealed | None:
-        if self._as_found:
-            return self._as_found if self._run.ranks.leads else None
-        if self._run.store and not self._engine.pacer.torn:
-            return self._saved()
-        return self._found(self._engine.passing_state())[0]
 
     def kept(self) -> str:
         return "the lowest state so far"

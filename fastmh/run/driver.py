@@ -11,9 +11,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from fastmh.backend.clock import Clock
 from fastmh.errors import Interrupted
 from fastmh.run.checkpoints import Checkpointer
-from fastmh.run.clock import Clock
 from fastmh.run.engine import Engine, Leg
 from fastmh.run.progress import Progress
 from fastmh.run.ranks import Ranks

@@ -60,9 +60,9 @@ class Handover:
     def _has(self, name: str) -> bool:
         return f"0/layout/{name}" in self._checkpoint.arrays
 
-    def _refusal(self, what: str) -> ValueError:
+    def _refusal(self) -> ValueError:
         return ValueError(
-            f"store '{self._found.root}' holds a different run: {what} has changed. "
+            f"store '{self._found.root}' holds a different run: target has changed. "
             "Repeat the original call to resume it, or use another directory"
         )
 
@@ -79,10 +79,9 @@ class Handover:
             array = self._besides.get(name, self._snapshot)
             mine = lanes_last(np.asarray(values)[slots.temperature, slots.chain])
             # What no move changes, such as a fixed box, is part of the target.
-            if mine.shape != array.shape or (
-                name in system.facts.conserved and not np.allclose(mine, array, 1e-12, 0)
-            ):
-                raise self._refusal("target")
+            fixed = name in system.facts.conserved
+            if mine.shape != array.shape or (fixed and not np.allclose(mine, array, 1e-12, 0)):
+                raise self._refusal()
             array[...] = mine
         system.run(self._load)
         self._values.require_recorded(recorded)
@@ -100,7 +99,7 @@ class Handover:
         self.load(states, known | dict(recorded))
         # The energy of hard spheres says nothing of their size. A model's digest is at least of plain data.
         if kind != "function" and not (self._informed or self._same_digest):
-            raise self._refusal("target")
+            raise self._refusal()
 
     def take_draws(
         self, record: Record, final: np.ndarray, at_draw: bool, quantities: dict[str, Quantity]
@@ -108,10 +107,11 @@ class Handover:
         """Check a sampling run's record, load its last states, and return what the run keeps of it."""
         about, facts = record.about, self._simulation.system.facts
         if (about.kind, about.size, about.pressure) != (facts.kind, facts.size, facts.pressure):
-            raise self._refusal("target")
+            raise self._refusal()
         draws, now = record.draws["energy"].shape[2], DEFINITIONS.get(about.kind, {})
-        kept = [n for n in record.draws if n in quantities and about.definitions.get(n, 1) == now.get(n, 1)]
-        checked = {name: record.draws[name] for name in kept if name in self._values.labels}
+        redefined = {name for name, _ in now.items() ^ about.definitions.items()}
+        kept = record.draws.keys() & quantities.keys() - redefined
+        checked = {name: record.draws[name] for name in self._values.labels if name in kept}
         for states, draw in self._kept_states(record):
             besides = {name: record.draws[name][:, :, draw] for name in self._besides}
             self.load(states, {name: values[:, :, draw] for name, values in checked.items()}, besides)
@@ -125,9 +125,8 @@ class Handover:
         """Some of the kept states, from all through the run, and the number of each one's draw."""
         if "states" in record.draws and self._besides.keys() <= record.draws.keys():
             states = record.draws["states"]
-            count = min(
-                states.shape[2], TRIED_STATES, TRIED_BYTES * states.shape[2] // max(1, 8 * states.size)
-            )
+            affordable = TRIED_BYTES * states.shape[2] // max(1, 8 * states.size)
+            count = min(states.shape[2], TRIED_STATES, affordable)
             for index in np.linspace(0, states.shape[2] - 1, count).astype(int).tolist():
                 yield states[:, :, index], (index + 1) * record.about.states_every - 1
 
@@ -137,12 +136,11 @@ class Handover:
         def counted(name: str) -> np.ndarray:
             return self.saved(name) - self.saved(f"warm/{name}")
 
-        moves = range(len(self._checkpoint.header["run"]["outcomes"][0]["moves"]))
-        totals = {
-            name: np.sum([counted(f"move{i}/{name}") for i in moves], 0) for name in ("accepted", "proposed")
-        }
+        shown = self._checkpoint.header["run"]["outcomes"][0]
+        moves = [f"move{index}/" for index in range(len(shown["moves"]))]
+        totals = {key: np.sum([counted(move + key) for move in moves], 0) for key in ("accepted", "proposed")}
         totals |= {name: counted(name) for name in SWAP_TALLIES if self._has(name)}
-        if self._checkpoint.header["run"]["outcomes"][0]["stretch"].get("inherited"):
+        if shown["stretch"].get("inherited"):
             earlier = arrays_in(self._checkpoint.arrays, "inherited/")
             totals = {name: total + earlier[name] for name, total in totals.items()}
         return totals

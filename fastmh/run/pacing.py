@@ -10,11 +10,11 @@ from typing import Literal
 
 import numpy as np
 
+from fastmh.backend.clock import Clock
+from fastmh.backend.worker import Job
 from fastmh.core.fields import Role
-from fastmh.run.clock import Clock
 from fastmh.run.loop import Loop
 from fastmh.run.ranks import Ranks
-from fastmh.run.worker import Job
 
 CHUNK_SECONDS = 0.1
 # Shorter chunks are not worth waking other threads for.
@@ -34,6 +34,7 @@ class Pacer:
 
     def __init__(self, loop: Loop, ranks: Ranks) -> None:
         self.loop, self.ranks = loop, ranks
+        self._calls_python, self._team = loop.functions.calls_python, loop.simulation.problem.team
         self.clock = Clock()
         self.stop: Stop | None = None
         self.step_seconds = self._serial_seconds = math.inf
@@ -62,7 +63,7 @@ class Pacer:
 
     def _advance_with_team(self, first: int, last: int) -> None:
         # The first step only shows how long a step takes.
-        with self.loop.simulation.problem.team.at_work() if self._last_steps else contextlib.nullcontext():
+        with self._team.at_work() if self._last_steps else contextlib.nullcontext():
             self.loop.advance(first, last)
 
     @property
@@ -81,11 +82,7 @@ class Pacer:
     def settle(self) -> bool:
         """Whether the simulation holds `arrays` and can be measured at once. It is made to, if it can be."""
         # Only a chunk of Python has surely ended. Measuring takes about as long as a step.
-        if (
-            not self.is_whole
-            and self.loop.simulation.system.functions.calls_python
-            and self.step_seconds < GRACE_SECONDS
-        ):
+        if not self.is_whole and self._calls_python and self.step_seconds < GRACE_SECONDS:
             self.restore(self.arrays)
         return self.is_whole
 
@@ -102,10 +99,7 @@ class Pacer:
         # A short run has short chunks, so that its warm-up can be cut in time.
         chunk_seconds = min(CHUNK_SECONDS, clock.seconds / 10)
         steps = min(limit - first, max(1, int(min(chunk_seconds / self.step_seconds, 16 * self._last_steps))))
-        copied = (
-            self._bytes <= (LARGE_STATE if steps == 1 else SMALL_STATE)
-            or self.loop.simulation.system.functions.calls_python
-        )
+        copied = self._bytes <= (LARGE_STATE if steps == 1 else SMALL_STATE) or self._calls_python
         before = {name: array.copy() for name, array in self._live.items()} if copied else None
         (clock.excused,) = self.ranks.greatest([clock.compiling()])
         started = time.perf_counter() - clock.compiling()
@@ -125,14 +119,12 @@ class Pacer:
             return first
         if 4 * steps >= self._last_steps or seconds > CHUNK_SECONDS:
             self.step_seconds, self._last_steps = max(seconds, 1e-6) / steps, steps
-            self._serial_seconds = self.step_seconds * (
-                self.loop.simulation.problem.team.threads if self._threaded else 1
-            )
+            self._serial_seconds = self.step_seconds * (self._team.threads if self._threaded else 1)
         return first + steps
 
     def _run(self, first: int, last: int, copied: bool, owed: int) -> bool:
         """Whether the chunk ran to its end."""
-        if self.loop.simulation.system.functions.calls_python:
+        if self._calls_python:
             return self._run_with_python(first, last)
         self._threaded = (last - first) * self._serial_seconds >= BRIEF_SECONDS
         # A user's loops may take any time at the next state, however brief the steps so far have been.

@@ -64,9 +64,6 @@ class Ranks:
     def default_threads(self) -> int:
         return int(numba.get_num_threads())
 
-    def close(self) -> None:
-        pass
-
 
 def ranks_of(comm: Any) -> contextlib.AbstractContextManager[Ranks]:
     """Within this, an exception at any line on any rank is raised on all."""

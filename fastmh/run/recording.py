@@ -31,11 +31,6 @@ class Recording:
     def recorded_steps(self) -> int:
         return self.draws * self.schedule.thin
 
-    @property
-    def at_draw(self) -> bool:
-        """Whether the state is that of the last draw."""
-        return self.draws > self.schedule.inherited and self.state.step == self.schedule.step_of(self.draws)
-
     def gather(self, quantities: dict[str, Quantity], ranks: Ranks) -> dict[str, np.ndarray]:
         """On the leader, the draws as (temperature, chain, draw, ...). The buffer must hold them all."""
         assert self.buffer is not None

@@ -1,6 +1,5 @@
 """Where a sampling run stands according to its store, whichever build wrote that."""
 
-import dataclasses
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -60,7 +59,7 @@ def resume(run: Run, quantities: dict[str, Quantity], in_rounds: bool) -> Resume
             for index, (schedule, state) in enumerate(zip(schedules, states, strict=True))
         ]
     if checkpoint.is_ours:
-        engine.restore(recordings[-1].state, recordings[-1].at_draw)
+        engine.restore(states[-1], schedules[-1].is_draw(states[-1].step))
     return Resumed(kept, recordings, f"{TAPE}0" in checkpoint.arrays, checkpoint.counts, inheritance, record)
 
 
@@ -69,15 +68,11 @@ def _take_over(
 ) -> tuple[Inheritance, Schedule]:
     """Load another build's last states. The schedule keeps its draws, and retunes before it makes more."""
     final, shape = record.final(), record.about.packed_shape
-    at_draw = old.draws_by(step) > old.inherited and step == old.step_of(old.draws_by(step))
-    inheritance = Handover(run, found).take_draws(
-        record, final if shape is None else unpack_spins(final, shape), at_draw, quantities
-    )
+    final = final if shape is None else unpack_spins(final, shape)
+    inheritance = Handover(run, found).take_draws(record, final, old.is_draw(step), quantities)
     whole = max(old.warmup, record.about.warmup)
     retuning = min(whole, max(RETUNING_STEPS, whole // RETUNING_SHARE)) if run.engine.tuning.tuners else 0
-    return inheritance, dataclasses.replace(
-        old, warmup=max(retuning, old.warmup - step), inherited=inheritance.draws
-    )
+    return inheritance, Schedule(max(retuning, old.warmup - step), old.thin, old.draws, inheritance.draws)
 
 
 def _held_draws(

@@ -85,7 +85,7 @@ class Sampling(Task):
             run.store,
         )
         if goal.extends and not run.store:
-            run.engine.restore(goal.extends.state, goal.extends.at_draw)
+            run.engine.restore(goal.extends.state, goal.extends.schedule.is_draw(goal.extends.state.step))
             self._resumed = resumed = Resumed(sampler.quantities, [goal.extends])
         else:
             self._resumed = resumed = resume(run, sampler.quantities, goal.rounds is not None)

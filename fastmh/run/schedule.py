@@ -31,6 +31,9 @@ class Schedule:
         """The step at which there are this many draws."""
         return self.warmup + self.thin * (draws - self.inherited)
 
+    def is_draw(self, step: int) -> bool:
+        return step > self.warmup and step == self.step_of(self.draws_by(step))
+
     def draws_by(self, step: int) -> int:
         return min(self.draws, self.inherited + max(0, step - self.warmup) // self.thin)
 

@@ -52,28 +52,25 @@ class Tuning:
         window_of: Callable[[int], tuple[int, int]],
     ) -> None:
         self.simulation, self.ranks, self.tuners, self.window_of = simulation, ranks, tuners, window_of
+        fields, slots = simulation.fields, simulation.slots
         self._marks = {
-            name: simulation.fields.add(f"window/{name}", tally.shape[1:], tally.dtype)
-            for name, tally in simulation.fields.tallies.items()
+            name: fields.add(f"window/{name}", tally.shape[1:], tally.dtype)
+            for name, tally in fields.tallies.items()
             if tuners
         }
-        self._closed = simulation.fields.add("window/closed", (1,), np.int64)
+        self._closed = fields.add("window/closed", (1,), np.int64)
         watched = {name: array for tuner in tuners for name, array in tuner.watch.items()}
         self._most = max((tuner.samples for tuner in tuners), default=0)
         self._buffers, self._offsets = {}, {}
         for name, array in watched.items():
-            shape = (simulation.slots.lanes, self._most, *item_shape(array))
-            buffer = self._buffers[name] = simulation.fields.add(
-                f"window/samples/{name}", shape, array.dtype, Role.OWN
-            )
+            shape = (slots.lanes, self._most, *item_shape(array))
+            buffer = self._buffers[name] = fields.add(f"window/samples/{name}", shape, array.dtype, Role.OWN)
             offsets = (
                 np.arange(len(buffer))[:, None] * buffer.strides[0]
-                + np.arange(simulation.slots.lanes) * buffer.strides[1]
+                + np.arange(slots.lanes) * buffer.strides[1]
             )
-            self._offsets[name] = np.where(simulation.slots.chain < POOLED_CHAINS, offsets, -1)
-        self._recorder = (
-            Recorder(simulation.slots, simulation.system.update_energy, watched) if watched else None
-        )
+            self._offsets[name] = np.where(slots.chain < POOLED_CHAINS, offsets, -1)
+        self._recorder = Recorder(slots, simulation.system.update_energy, watched) if watched else None
         self.events: list[Event] = [self._recorder] if self._recorder else []
 
     def _sample_count(self, start: int, end: int) -> int:

@@ -8,7 +8,8 @@ import pytest
 from numba.core.compiler_lock import global_compiler_lock
 
 import fastmh
-from fastmh.run import clock, pacing
+from fastmh.backend import clock
+from fastmh.run import pacing
 from tests.harness import assert_same_bits
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastmh.SlowPathWarning")

@@ -231,6 +231,23 @@ def test_a_change_is_noticed_without_a_draw_to_compare(where, stop, tmp_path):
     assert call(None).finished
 
 
+def test_a_states_bookkeeping_is_loaded_with_it(tmp_path):
+    def propose(state, rng):
+        x, total = state
+        i, step = rng.integers(3), rng.normal()
+        return (i, step), (x[i] + step) ** 2 - x[i] ** 2 if abs(total[0] - x.sum()) < 1e-9 else np.nan
+
+    def apply(state, change):
+        state[0][change[0]] += change[1]
+        state[1][0] += change[1]
+
+    settings = {"move": moves.Local(propose, apply), "warmup": 20, "store": tmp_path, "rng": 1}
+    with another_build():
+        fastmh.sample(lambda x: x @ x, (np.zeros(3), np.zeros(1)), draws=10, **settings)
+    result = fastmh.sample(lambda x: x @ x, (np.zeros(3), np.zeros(1)), draws=10_000, **settings)
+    assert_agrees(result.estimate("energy"), 1.5)
+
+
 def test_hard_spheres_of_another_size_are_refused(tmp_path):
     def call(diameter, draws):
         spheres = models.Particles(8, lambda r: np.inf, diameter, box=5.0)
