@@ -12,8 +12,8 @@ import numpy as np
 
 from fastmh.backend.args import Args, Array, Static, Streams
 from fastmh.backend.kernel import return_failure
-from fastmh.simd import elementary, lane_numbers, lanewise, next_bits, uniform
-from fastmh.simd.value import Value, constant, rarely
+from fastmh.simd import elementary, filled, first_set, lane_numbers, lanewise, next_bits, uniform
+from fastmh.simd.value import Value, rarely
 
 
 class Rule(enum.IntEnum):
@@ -135,9 +135,8 @@ def fail(acceptance: Any, energy: Value, lane: Value | None = None) -> None:
     First make the state at fault the chain's own, so that the error can show it.
     """
     if lane is None:
-        wrong = unusable(acceptance, energy).view(np.uint8).astype(np.int64)
-        first = ((wrong - 1) & ~wrong).llvm("ctpop")
-        energy, lane = energy.lane(first), first if acceptance.wide else constant(first.builder, 0, np.int64)
+        first = first_set(unusable(acceptance, energy))
+        energy, lane = energy.lane(first), first if acceptance.wide else filled(first, 0, np.int64)
     acceptance.fault.store(0, lane + 1)
     acceptance.fault.store(1, energy)
     return_failure(energy.builder)

@@ -101,11 +101,11 @@ class Fields:
         before. Unless there is a lane for each slot, they all belong to the block's first.
         """
         own, slots = lanes == self.lanes, self.slots
-        # Some kernels share out the numbers of all lanes, so padding must not repeat a slot's stream.
-        rows = np.where(
-            slots.live, slots.row, ~(slots.block_numbers[:, None] * self.lanes + np.arange(self.lanes))
-        )
-        rows = rows.astype(np.uint64)[:, None, None, : lanes if own else 1]
+        # Some kernels share out the numbers of all lanes, so each lane of padding gets a negative row.
+        padding = ~(slots.block_numbers[:, None] * self.lanes + np.arange(self.lanes))
+        rows = np.where(slots.live, slots.row, padding).astype(np.uint64)[
+            :, None, None, : lanes if own else 1
+        ]
         count = math.prod(shape)
         places = np.arange(count * (1 if own else lanes), dtype=np.uint64).reshape(count, 1, -1)
         (first, second), odd = self._keys(name), np.uint64(0x9E3779B97F4A7C15)

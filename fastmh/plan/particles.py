@@ -31,7 +31,7 @@ ROW_COST, NEAREST_COST = 24, 1.5
 
 # By dimension: the packing fraction to which soft particles are pushed apart, which takes few passes.
 EASY_PACKING = {2: 0.72, 3: 0.5}
-SOFT_PASSES, MOST_PASSES = 24, 20_000
+SOFT_PASSES, MOST_PASSES = 24, 20_000  # of pushing: for soft particles, and for hard cores
 # A fluid starts as a lattice, scattered by this many mean spacings, which leaves no order. Independent points
 # would have long waves of density, which a large liquid is slow to lose.
 SCATTER = 0.4
@@ -41,7 +41,7 @@ LINDEMANN = {2: 0.086, 3: 0.098}
 # In three dimensions, a soft crystal melts sooner: those of r^-6, r^-4, Yukawa's potential and the Gaussian
 # core at 0.86 to 0.94 of the limit. It is soft if first neighbours repel by this many T more than second.
 SOFTEST, SOFT_REPULSION = 0.83, 0.75
-TRIALS = 2000
+TRIALS = 2000  # the displacements over which a particle's straying is averaged
 
 
 def plan_particles(problem: Problem) -> Plan:
@@ -108,7 +108,10 @@ def _place_as_given(system: ParticleSystem) -> None:
 
 
 def _would_melt(r: np.ndarray, values: np.ndarray, density: float, dim: int, temperature: float) -> set[bool]:
-    """Lindemann's rule, for one particle in the cage of its neighbours. In doubt, both answers."""
+    """Whether a crystal would melt, by how far a particle strays among its neighbours (Lindemann's rule).
+
+    The potential has these `values` at the distances `r`. In doubt, both answers are returned.
+    """
     distance = neighbour_distance(density, dim)
     shells = lattice_steps(dim, 2) @ BASIS[dim].T
     shells = shells[np.linalg.norm(shells, axis=1) < 1.8]

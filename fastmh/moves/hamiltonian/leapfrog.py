@@ -117,7 +117,7 @@ def _drift(args: TrajectoryArgs, amount: Vector) -> None:
 
 @inline
 def _draw_momentum(args: TrajectoryArgs, streams: Streams) -> tuple[Vector, Streams]:
-    """Returns twice the kinetic energy."""
+    """Draw a fresh momentum. Return twice its kinetic energy, and the advanced streams."""
     squares = splat(0.0)
     for i in range(0, args.momentum.size, 2 * LANES):
         first, second, streams = normal_pair(streams)
@@ -130,20 +130,18 @@ def _draw_momentum(args: TrajectoryArgs, streams: Streams) -> tuple[Vector, Stre
 @kernel
 def trajectories(args: TrajectoryArgs, steps: int) -> None:
     """Follow a trajectory from each chain's state with a fresh momentum, and accept or reject its end."""
-    acceptance, trial, wide, streams = (
-        args.acceptance,
-        args.trial,
-        args.trial.wide,
-        load_streams(args.streams),
-    )
+    acceptance, trial, wide = args.acceptance, args.trial, args.trial.wide
+    streams = load_streams(args.streams)
     energy, beta = load_chains(args.energy, 0, wide), load_chains(acceptance.beta, 0, wide)
     for _ in range(steps):
         length, size, usual = _jitter(args)
         before, streams = _draw_momentum(args, streams)
         copy_all(trial.x, trial.y)
         after, stopped, runaway, step = before, before < 0.0, before < 0.0, 0.0
-        # Each stop depends only on points that the reverse trajectory visits too.
+        # A trajectory that runs away or leaves the bounds is stopped, and rejected. That keeps detailed
+        # balance, since the reverse trajectory would visit the same points.
         while True:
+            # The first and last kicks are halves. A chain that has finished waits for the others.
             share = select(stopped | (length < step), 0.0, select((length == step) | (step == 0.0), 0.5, 1.0))
             after = _kick(args, -size * beta * share)
             runaway |= ~(after < args.runaway)
@@ -166,6 +164,7 @@ def trajectories(args: TrajectoryArgs, steps: int) -> None:
         energy = select(accept, proposed, energy)
         count(acceptance, convert(accept, np.int64), 1)
 
+        # The rest is for the tuner. `error` is the change in the total energy, over T.
         error = rise * beta + heating
         forbidden = ~runaway & (heating < DIVERGENCE) & ~(error < math.inf)
         add_to_chains(args.diverged, 0, ~forbidden & ~(error < DIVERGENCE), wide)

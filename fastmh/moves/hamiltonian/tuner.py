@@ -72,6 +72,7 @@ class TrajectoryTuner(StepMatrix):
         ideal = np.array([PHASE * shape.longest_axis(white) for white in whitened])
         steps = np.minimum(np.minimum(ideal, 3 * old), room * old) / growth
         if self.partner is not None:
+            # Compare mean squared jumps, in the target's widths, for the cost of one energy.
             with np.errstate(divide="ignore", invalid="ignore"):
                 jump = np.minimum(2, old**2 * np.mean((self.deviations() / widths) ** 2, axis=1))
                 ours = jump * chance / np.maximum(tried, 1) / (1 + GRADIENT_COST * (old + 1))

@@ -54,6 +54,7 @@ class Chances(Args):
 
 @lanewise
 def _tabulate(chances: Any, acceptance: Any, beta: Value) -> None:
+    """Fill the table of chances for this beta."""
     chances.beta.store(0, beta)
     before: list[Any] = [0] * (DIGITS + 1)
     for index, rise in enumerate(chances.rises):

@@ -11,7 +11,7 @@ from fastmh.systems.bits.tiles import Tiling
 
 # A huge lattice is unpacked this many sites at a time, so that it never takes a byte for every spin.
 PIECE_SITES = 2**20
-OVERRUN = VECTOR_BYTES
+OVERRUN = VECTOR_BYTES  # unpacking writes whole vectors, so it may pass the end by this many bytes
 
 
 class PackingArgs(Args):
@@ -53,9 +53,8 @@ def _unpack_narrow(args: PackingArgs, _: int) -> None:
                 for x in range(length):
                     spare[np.uint64(x)] = args.words[np.uint64(word + x * LANES)] >> shift
             for x in range(0, length, OVERRUN):
-                store(
-                    args.spins, site + x, convert((load(spare, x) & (1 << (bit & 7))) != 0, np.int8) * 2 - 1
-                )
+                ups = (load(spare, x) & (1 << (bit & 7))) != 0
+                store(args.spins, site + x, convert(ups, np.int8) * 2 - 1)
 
 
 @kernel

@@ -67,9 +67,8 @@ class Tiling:
         fold = self._folds[axis]
         tile = np.arange(self._bits[axis] * fold)
         lengths = self.shape[axis] // len(tile) + (tile < self.shape[axis] % len(tile))
-        return np.stack(
-            [lengths.cumsum() - lengths, lengths, tile % fold, tile // fold * self._step(axis)], 1
-        )
+        bit, word = np.divmod(tile, fold)
+        return np.stack([lengths.cumsum() - lengths, lengths, word, bit * self._step(axis)], 1)
 
     def _axis(self, axis: int) -> Axis:
         count, fold, step, longest = self._bits[axis], self._folds[axis], self._step(axis), self.lengths[axis]
@@ -111,8 +110,7 @@ class Tiling:
 
     @functools.cached_property
     def strips(self) -> np.ndarray:
-        """The rows at which strips start and end. There is one strip, or an even number, of which only
-        consecutive ones touch."""
+        """The rows at which strips start and end. They are one or an even number, so that they alternate."""
         layers = self.lengths[0] if len(self.shape) > 1 else 1
         count = part_count(self.vectors // STRIP_VECTORS, min(layers // SHORTEST_TILE, MOST_STRIPS))
         count = count if count >= FEWEST_STRIPS else 1

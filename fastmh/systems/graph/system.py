@@ -51,13 +51,10 @@ class Graph(TwoValued):
 
     def _draw_starts(self, uniform: Uniform) -> None:
         for block, values in enumerate(self.uniform_starts(uniform)):
-            spins = np.asarray(self.spins)[block, : self.size * self.lanes].reshape(self.size, self.lanes)
-            coins = self.fields.generator("starts", block).bit_generator.random_raw(-(-spins.size // 64))
-            spins[:] = (
-                np.unpackbits(coins.view(np.uint8), count=spins.size).view(np.int8).reshape(spins.shape)
-            )
-            spins *= self.high - self.low
-            spins += self.low
+            spins = np.asarray(self.shaped(self.spins))[block]
+            words = self.fields.generator("starts", block).bit_generator.random_raw(-(-spins.size // 64))
+            coins = np.unpackbits(words.view(np.uint8), count=spins.size).view(np.int8)
+            spins[...] = coins.reshape(spins.shape) * (self.high - self.low) + self.low
             if not np.isnan(values).all():
                 np.copyto(spins, np.nan_to_num(values).astype(np.int8), where=~np.isnan(values))
 

@@ -24,12 +24,11 @@ class Search(Args):
     reach: Array
 
 
-class Neighbours(Args):
-    """To find those of a point: call `sort`, set `search.reach`, and then `aim` and call `find`."""
+class Neighbours(Search):
+    """To find those of a point: call `sort`, set `reach`, and then `aim` and call `find`."""
 
     cells: Cells
     sort: Routine
-    search: Search
     find: Routine  # fills `found`, and returns the number of pairs; its n is added to their tags
     found: Pairs
 
@@ -41,8 +40,8 @@ class FindArgs(Search):
 @lanewise
 def aim(near: Any, point: Point, moved: Point) -> None:
     for axis in range(3):
-        near.search.point.store(axis, point[axis])
-        near.search.moved.store(axis, moved[axis])
+        near.point.store(axis, point[axis])
+        near.moved.store(axis, moved[axis])
 
 
 @lanewise
@@ -100,8 +99,8 @@ def _by_row(args: FindArgs, base: int) -> int:
 
 def neighbours(scan: Scan, sort: Routine, zeros: Callable[[tuple[int]], Array]) -> Neighbours:
     point, moved, reach = zeros((3,)), zeros((3,)), zeros((1,))
-    find = (_among_all if scan.all_pairs else _by_row)(
-        FindArgs(scan=scan, point=point, moved=moved, reach=reach)
+    search = _among_all if scan.all_pairs else _by_row
+    find = search(FindArgs(scan=scan, point=point, moved=moved, reach=reach))
+    return Neighbours(
+        point=point, moved=moved, reach=reach, cells=scan.cells, sort=sort, find=find, found=scan.found
     )
-    search = Search(point=point, moved=moved, reach=reach)
-    return Neighbours(cells=scan.cells, sort=sort, search=search, find=find, found=scan.found)

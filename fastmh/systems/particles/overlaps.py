@@ -37,7 +37,7 @@ def _push_apart(args: PushArgs, passes_done: int) -> int:
     near, found = args.near, args.near.found
     # Pushing a little too far ends sooner, but only while there is room, so the margin shrinks.
     margin = 1 + 1 / (8 + passes_done)
-    near.search.reach[0] = min(args.widest[0] * margin, shortest_edge(box) / 2)
+    near.reach[0] = min(args.widest[0] * margin, shortest_edge(box) / 2)
     for place in range(len(positions)):
         i = int(near.cells.labels[place])
         if status[i] == CLEAR:

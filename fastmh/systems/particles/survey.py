@@ -95,6 +95,7 @@ class Survey:
         for _ in range(BISECTIONS):
             middle, trend = (low + high) / 2, trend / 2
             value = self._at(middle, rows)
+            # The jump is in the half whose rise differs more from `trend`, the rise of the smooth part.
             finite = np.abs(value - inner - trend) > np.abs(outer - value - trend)
             within = np.where(np.isinf(whole), np.isinf(value) != np.isinf(inner), finite)
             low, inner = np.where(within, (low, inner), (middle, value))
@@ -116,6 +117,7 @@ class Survey:
     def _tabulate(
         self, temperature: float, rows: np.ndarray, radii: np.ndarray, inner: np.ndarray, outer: np.ndarray
     ) -> None:
+        """Set `jumps`, `cores` and `jump_reach`. A width stops short of the next jump or the cutoff."""
         sides, cutoffs = np.where(outer < inner, 1.0, -1.0), self.r[rows, -1]
         apart = np.where(rows[1:] == rows[:-1], np.diff(radii), np.inf)
         to_cutoff = np.where(cutoffs > radii * (1 + 1e-8), cutoffs - radii, np.inf)
@@ -133,10 +135,10 @@ class Survey:
         self.jumps = Jumps(radius=radius, side=side, height=height, width=width)
         self.jump_reach = float((radii + widths).max(initial=0))
 
-    def sample(self, potential: Callable[..., np.ndarray]) -> np.ndarray:
+    def sample(self) -> np.ndarray:
         """The potential at a few thousand points of the grid, from every pair of kinds."""
         every = 1 + self.r.size // 2**12
-        return potential(self.r[:, ::every], self._tags[:, None]).ravel()
+        return self._potential(self.r[:, ::every], self._tags[:, None]).ravel()
 
     @property
     def is_flat(self) -> bool:

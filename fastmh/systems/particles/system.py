@@ -21,8 +21,6 @@ from fastmh.systems.particles import measurements
 from fastmh.systems.particles.cells import Grid
 from fastmh.systems.particles.configuration import Configuration, reload
 from fastmh.systems.particles.crystal import neighbour_distance
-from fastmh.systems.particles.movable import Movable
-from fastmh.systems.particles.neighbours import neighbours
 from fastmh.systems.particles.pairs import pair_sum
 from fastmh.systems.particles.potential import Potential, Term
 from fastmh.systems.particles.survey import MOST_JUMPS, Survey
@@ -69,7 +67,7 @@ class ParticleSystem(System):
         self.facts = self._facts()
 
         tail_energy, tail_pressure = model.tail_terms(problem.args)
-        self.functions.on_examples["pair"] = lambda: np.append(survey.sample(self.potential), tail_energy)
+        self.functions.on_examples["pair"] = lambda: np.append(survey.sample(), tail_energy)
         has_virial = measures_pressure and (tail_pressure != 0 or not survey.is_flat)
         total_virial = self._total("virial", model.dim * tail_pressure) if has_virial else None
         # A recount of the virial costs half a sweep. Keeping it up to date is cheaper if `pair` is recorded.
@@ -115,22 +113,6 @@ class ParticleSystem(System):
 
     def _total(self, term: Term, tail: float) -> Routine:
         return pair_sum(self.fields, self.grid, self.cutoff, self.potential.sum(term, self.grid.found), tail)
-
-    def movable(self, fields: Fields, repeats: bool) -> Movable:
-        """What a move needs to displace single particles. `fields` are its own."""
-        grid, hard = self.grid, self.model.is_hard
-        scan = grid.scan(grid.found, squares=not hard, moved=not hard, tags=grid.kinds > 1 and not hard)
-        return Movable(
-            state=self.state,
-            near=neighbours(scan, grid.sort, fields.scratch),
-            kinds=grid.kinds,
-            hard=hard,
-            repeats=repeats,
-            energy_rise=None if hard else self.potential.rise("energy", grid.found),
-            virial_rise=self.state.total_virial and self.potential.rise("virial", grid.found),
-            sweeps=fields.add("sweeps", (1,), np.int64),
-            largest=fields.scratch((1,)),
-        )
 
     def _measure_pressure(self, total_virial: Routine | None) -> None:
         """Record the pressure, the density and the box."""

@@ -132,7 +132,10 @@ class Vectors(System):
         return tuple(column(array, block, lane) for array in (self.shaped(states), *self.further))
 
     def _compare(self, block: int, lane: int) -> None:
-        """At the last proposal too, since a chain never visits what compiled code wrongly forbids."""
+        """Compare the compiled energy with Python's at a chain's state, and at its last proposal.
+
+        The state alone would not do: a chain never visits what compiled code wrongly forbids.
+        """
         negligible, user = self.negligible_energy(block, lane), self.function.compiled.user
         ceiling = self.energy[block, lane] + UNREACHABLE / self.beta[block, lane]
         x, y = np.asarray(self.x), np.asarray(self.y)

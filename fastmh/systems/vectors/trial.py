@@ -25,7 +25,7 @@ class Trial(Args):
 
 @inline
 def outside_bounds(trial: Trial) -> Vector:
-    """Which chains' proposed states are."""
+    """Which chains have proposed a state that is outside the bounds."""
     outside = splat(0) != 0
     if trial.bounded:
         for i in range(0, trial.y.size, LANES):
