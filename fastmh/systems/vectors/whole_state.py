@@ -8,9 +8,9 @@ import numpy as np
 
 from fastmh.backend.args import Args, Array, Static
 from fastmh.backend.kernel import kernel
-from fastmh.core.accept import Acceptance, accepts, count, next_threshold
+from fastmh.core.accept import Acceptance, accepts, count, next_threshold, unusable
 from fastmh.core.chains import copy_where, load_chains, store_chains
-from fastmh.simd import convert, load_streams, select, splat, store_streams
+from fastmh.simd import any_set, convert, load_streams, select, splat, store_streams
 from fastmh.systems.vectors.trial import Trial, energy_unless, outside_bounds, require_usable
 
 
@@ -33,6 +33,8 @@ def whole_state(args: WholeState, steps: int) -> None:
     for _ in range(steps):
         limit, streams = next_threshold(acceptance, streams)
         log_ratio, streams = args.propose(args.move, trial.x, trial.y, streams)
+        if any_set(unusable(acceptance, abs(log_ratio))):
+            raise ValueError("the move's log_ratio is NaN; -np.inf rules a proposal out")
         proposed = energy_unless(trial, outside_bounds(trial) | (log_ratio == -math.inf))
         require_usable(trial, acceptance, proposed)
         accept = accepts(acceptance, beta, limit, proposed - energy, log_ratio)
