@@ -118,8 +118,8 @@ def failures(folder, comm):
     return comm.gather(ends)
 
 
-class Injected(Exception):
-    pass
+class Injected(BaseException):
+    """Not an Exception, since the run rightly passes over some of those from users' functions."""
 
 
 def calls_made(run, failing=None):
@@ -161,7 +161,7 @@ def injected(folder, comm):
     runs = [
         lambda: fastmh.sample(**call, draws=5, warmup=20, store=folder / f"{next(numbers)}"),
         lambda: fastmh.sample(**call, min_ess=10, warmup=20, max_seconds=100),
-        lambda: fastmh.anneal(**call, steps=20),
+        lambda: fastmh.anneal(**call, steps=20, store=folder / f"{next(numbers)}"),
     ]
     found, tried = [], set()
     for run, victim in itertools.product(runs, range(comm.size)):
