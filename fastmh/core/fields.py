@@ -103,9 +103,7 @@ class Fields:
         own, slots = lanes == self.lanes, self.slots
         # Some kernels share out the numbers of all lanes, so each lane of padding gets a negative row.
         padding = ~(slots.block_numbers[:, None] * self.lanes + np.arange(self.lanes))
-        rows = np.where(slots.live, slots.row, padding).astype(np.uint64)[
-            :, None, None, : lanes if own else 1
-        ]
+        rows = np.where(slots.live, slots.row, padding)[:, None, None, : lanes if own else 1].view(np.uint64)
         count = math.prod(shape)
         places = np.arange(count * (1 if own else lanes), dtype=np.uint64).reshape(count, 1, -1)
         (first, second), odd = self._keys(name), np.uint64(0x9E3779B97F4A7C15)
