@@ -49,7 +49,24 @@ def rows_of(arrays: Any, lane: Any) -> Any:
 
 @generic
 def put(output: Any, lane: Any, value: Any) -> Any:
-    """Write a number, array, list or tuple to one lane. Return False if it is NaN, or integers changed it."""
+    """Write a number, array, list or tuple to one lane of the output."""
+
+    def put_number(output: Any, lane: int, value: Any) -> None:
+        output.flat[lane] = value
+
+    def put_array(output: Any, lane: int, value: Any) -> None:
+        values, lanes = np.asarray(value), output.shape[-1]
+        if values.size * lanes != output.size:
+            raise ValueError("a function's result changed its shape")
+        for i, each in enumerate(values.flat):
+            output.flat[i * lanes + lane] = each
+
+    return put_number if isinstance(value, SCALARS) else put_array
+
+
+@generic
+def put_state(output: Any, lane: Any, value: Any) -> Any:
+    """`put`, which also returns False for NaN, or if integers changed a value. That is slower to compile."""
     may_round = isinstance(output.dtype, types.Float)
 
     def put_number(output: Any, lane: int, value: Any) -> bool:
@@ -60,7 +77,7 @@ def put(output: Any, lane: Any, value: Any) -> Any:
     def put_array(output: Any, lane: int, value: Any) -> bool:
         values, flat, lanes = np.asarray(value), output.flat, output.shape[-1]
         if values.size * lanes != output.size:
-            raise ValueError("a function's result changed its shape")
+            raise ValueError("the Proposal gave a state of another shape")
         # Counting vectorises better than `and`.
         source, changed = values.flat, 0
         for i in range(values.size):

@@ -77,6 +77,36 @@ def _audit_of(attempts: Attempts) -> Audit:
     )
 
 
+class BoundsArgs(Args):
+    """A change cannot be undone, so under bounds there is a copy of all that it alters, to go back to."""
+
+    trial: Trial
+    size: int
+    changing: tuple[Array, ...]  # as bytes
+    kept: tuple[Array, ...]
+
+
+@kernel
+def _keep_if_inside(args: BoundsArgs, _: int) -> None:
+    """Bring the copy up to date if the state is within the bounds, and otherwise go back to it."""
+    trial, inside = args.trial, True
+    for i in range(args.size):
+        inside &= (trial.x[i] >= trial.low[i]) & (trial.x[i] <= trial.high[i])
+    for index in range(len(args.kept)):
+        changing, kept = args.changing[index], args.kept[index]
+        destination, source = (kept, changing) if inside else (changing, kept)
+        for i in range(source.size):
+            destination[i] = source[i]
+
+
+def _bounds_keeper(system: Vectors, attempts: Attempts) -> Routine:
+    mover = attempts.mover
+    arrays = system.x, *system.bookkeeping, system.energy, attempts.squares, mover.acceptance.accepted
+    changing = tuple(array.reshape(len(array), -1).view(np.uint8) for array in arrays)
+    kept = tuple(mover.fields.scratch(array.shape[1:], np.uint8) for array in changing)
+    return _keep_if_inside(BoundsArgs(trial=system.trial, size=system.size, changing=changing, kept=kept))
+
+
 class OnFunction(Args):
     attempt: Routine
     number: Array  # of attempts that `attempt` makes
@@ -88,19 +118,7 @@ class OnFunction(Args):
     trial: Trial
     energy: Array
     size: int
-    # A change cannot be undone, so under bounds there is a copy to go back to. Both are arrays of bytes.
-    changing: tuple[Array, ...]
-    kept: tuple[Array, ...]
-
-
-@inline
-def _keep_if(keep: bool, args: OnFunction) -> None:
-    """Bring the copy up to date, or else go back to it."""
-    for index in range(len(args.kept)):
-        changing, kept = args.changing[index], args.kept[index]
-        destination, source = (kept, changing) if keep else (changing, kept)
-        for i in range(source.size):
-            destination[i] = source[i]
+    keep_if_inside: Routine | None
 
 
 @kernel
@@ -108,7 +126,7 @@ def _on_function(args: OnFunction, steps: int) -> None:
     """The attempts work on the one chain's own arrays, and run on from one audit to the next."""
     trial, accepted, left = args.trial, args.audit.acceptance.accepted, steps * args.per_step
     if trial.bounded:
-        _keep_if(True, args)
+        call(args.keep_if_inside, 0)
     while left > 0:
         number, before = 1 if trial.bounded else min(left, args.until_audit[0]), accepted[0]
         args.number[0] = number
@@ -116,10 +134,7 @@ def _on_function(args: OnFunction, steps: int) -> None:
         left -= number
         args.until_audit[0] -= number
         if trial.bounded and accepted[0] != before:
-            inside = True
-            for i in range(args.size):
-                inside &= (trial.x[i] >= trial.low[i]) & (trial.x[i] <= trial.high[i])
-            _keep_if(inside, args)
+            call(args.keep_if_inside, 0)
         if args.until_audit[0] == 0:
             for i in range(args.size):
                 trial.y[i] = trial.x[i]
@@ -128,7 +143,7 @@ def _on_function(args: OnFunction, steps: int) -> None:
             args.energy[0] = trial.energy[0]
             args.until_audit[0], args.gap[0] = args.gap[0], min(2 * args.gap[0], args.longest_gap)
             if trial.bounded:
-                _keep_if(True, args)
+                call(args.keep_if_inside, 0)
 
 
 def on_function(move: OwnMove, per_step: int | None, system: Vectors, mover: Mover) -> Routine:
@@ -137,9 +152,6 @@ def on_function(move: OwnMove, per_step: int | None, system: Vectors, mover: Mov
     attempts = Attempts(move, system, mover, states, system.energy)
     until_audit, gap = (fields.add(name, (1,), np.int64) for name in ("until_audit", "gap"))
     until_audit[...] = gap[...] = 1
-    changing = [system.energy, attempts.squares, mover.acceptance.accepted]
-    changing += [system.x, *system.bookkeeping] if system.function.bounded else []
-    as_bytes = tuple(array.reshape(len(array), -1).view(np.uint8) for array in changing)
     args = OnFunction(
         attempt=attempts.routine(),
         number=attempts.number,
@@ -151,8 +163,7 @@ def on_function(move: OwnMove, per_step: int | None, system: Vectors, mover: Mov
         trial=system.trial,
         energy=system.energy,
         size=system.size,
-        changing=as_bytes,
-        kept=tuple(fields.scratch(array.shape[1:], np.uint8) for array in as_bytes),
+        keep_if_inside=_bounds_keeper(system, attempts) if system.function.bounded else None,
     )
     return _on_function(args)
 

@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 
 from fastmh.backend.args import Args, Array, Static, Streams, Vector
-from fastmh.backend.kernel import allocating_kernel, call, call_each
+from fastmh.backend.kernel import allocating_kernel, call, call_each, kernel
 from fastmh.backend.routine import Routine
-from fastmh.backend.table import Blocked, per_block
+from fastmh.backend.table import Blocked
+from fastmh.compiler import per_lane
 from fastmh.compiler.generator import load_generator, new_generator, save_generator
 from fastmh.compiler.integers import DOES_NOT_FIT
-from fastmh.compiler.per_lane import put, take, with_log_ratio
+from fastmh.core.accept import Acceptance, accepts, count, fail, unusable
 from fastmh.core.mover import Mover
 from fastmh.core.one_at_a_time import OneAtATime, one_at_a_time
-from fastmh.core.random import random_buffer
+from fastmh.core.random import RandomBuffer, random_buffer, take
 from fastmh.core.system import System, column
 from fastmh.errors import EnergyError
 from fastmh.moves._own import OwnMove
@@ -48,12 +49,12 @@ def _propose(args: ProposeArgs, _: int) -> None:
     for lane in range(calls.live):
         calls.busy[0] = lane + 1
         load_generator(rng, calls.generators, lane)
-        result = function(take(args.old, args.copy, lane)[0], rng, *extra)
-        proposed, log_ratio = with_log_ratio(result, args.paired)
+        result = function(per_lane.take(args.old, args.copy, lane)[0], rng, *extra)
+        proposed, log_ratio = per_lane.with_log_ratio(result, args.paired)
         if log_ratio != log_ratio:
             raise EnergyError("the move's log_ratio is NaN")
         # What is ruled out need not be a state at all.
-        if not put(args.new, lane, proposed) and log_ratio > -math.inf:
+        if not per_lane.put_state(args.new, lane, proposed) and log_ratio > -math.inf:
             raise ValueError(DOES_NOT_FIT)
         args.log_ratio[lane] = log_ratio
         save_generator(rng, calls.generators, lane)
@@ -176,45 +177,51 @@ def on_function(move: OwnMove, system: Vectors, mover: Mover) -> Routine:
 
 
 class OnModel(Proposals):
+    acceptance: Acceptance
+    random: RandomBuffer
     model: Snapshots
     old: Array  # the states and the energies before the step
     old_energy: Array
-    rejected: Array  # one flag: whether any chain has gone back to its old state
-    live: int
 
 
 @inline
-def _go_back(move: OnModel, lane: int, accept: bool, change: None) -> None:
-    if not accept:
-        move.rejected[0] = 1
-        for i in range(move.old.shape[0]):
-            move.model.states[i, lane] = move.old[i, lane]
+def _copy_lane(destination: Array, source: Array, lane: int) -> None:
+    for i in range(source.shape[0]):
+        destination[i, lane] = source[i, lane]
 
 
-@inline
-def _load_proposals(move: OnModel) -> None:
-    """Make the proposed states the chains' own, which is how a system finds their energies."""
-    call_each(move.model.fetch)
-    for lane in range(move.live):
-        move.old_energy[lane] = move.model.energy[lane]
-        for i in range(move.old.shape[0]):
-            move.old[i, lane] = move.model.states[i, lane]
-    call(move.propose, 0)
-    for lane in range(move.live):
-        _go_back(move, lane, move.log_ratio[lane] > -math.inf, None)
-    call_each(move.model.load)
-    move.rejected[0] = 0
+@kernel
+def _on_model(args: OnModel, steps: int) -> None:
+    """Make the proposed states the chains' own, which is how a system finds their energies, and then decide.
 
-
-@inline
-def _rise(move: OnModel, lane: int, attempt: int, columns: Any, at: int) -> Any:
-    return move.model.energy[lane] - move.old_energy[lane], move.log_ratio[lane], None, None
-
-
-@inline
-def _load_outcomes(move: OnModel) -> None:
-    if move.rejected[0]:
-        call_each(move.model.load)
+    Written for `one_at_a_time`, this took 0.2 s longer to compile.
+    """
+    acceptance, random, model, left = args.acceptance, args.random, args.model, args.random.left[0]
+    for _ in range(steps):
+        call_each(model.fetch)
+        for lane in range(acceptance.live):
+            _copy_lane(args.old, model.states, lane)
+            args.old_energy[lane] = model.energy[lane]
+        call(args.propose, 0)
+        for lane in range(acceptance.live):
+            if args.log_ratio[lane] == -math.inf:
+                _copy_lane(model.states, args.old, lane)
+        call_each(model.load)
+        any_rejected = False
+        for lane in range(acceptance.live):
+            rise, left = model.energy[lane] - args.old_energy[lane], take(random, left, 1)
+            if unusable(acceptance, rise):
+                fail(acceptance, rise, lane)
+            accept = accepts(
+                acceptance, acceptance.beta[lane], random.limits[left], rise, args.log_ratio[lane]
+            )
+            count(acceptance, accept, 1, lane)
+            if not accept:
+                _copy_lane(model.states, args.old, lane)
+                any_rejected = True
+        if any_rejected:
+            call_each(model.load)
+    random.left[0] = left
 
 
 def on_model(move: OwnMove, system: System, mover: Mover) -> Routine:
@@ -225,19 +232,10 @@ def on_model(move: OwnMove, system: System, mover: Mover) -> Routine:
     args = OnModel(
         propose=proposer.routine(),
         log_ratio=proposer.log_ratio,
+        acceptance=mover.acceptance,
+        random=random_buffer(fields, mover.rule),
         model=model,
         old=old.reshape(model.states.shape),
         old_energy=fields.scratch((system.lanes,)),
-        rejected=fields.scratch((1,), np.int64),
-        live=per_block(system.live),
     )
-    steps = OneAtATime(
-        acceptance=mover.acceptance,
-        random=random_buffer(fields, mover.rule),
-        move=args,
-        begin=_load_proposals,
-        propose=_rise,
-        settle=_go_back,
-        end=_load_outcomes,
-    )
-    return one_at_a_time(steps)
+    return _on_model(args)
