@@ -124,12 +124,9 @@ def _directions(reference: Reference, old: np.ndarray, new: np.ndarray) -> dict[
 
 def _clipped_to(log: Log, reference: Reference) -> float | None:
     """An end of a coordinate's range that a move, said to be symmetric, lands on again and again."""
-    landings = np.array(
-        [np.ravel(step.after) for step in log.steps if step.log_ratio == 0] or np.empty((0, reference.size))
-    )
-    origins = np.array([np.ravel(step.before) for step in log.steps if step.log_ratio == 0]).reshape(
-        landings.shape
-    )
+    steps = [step for step in log.steps if step.log_ratio == 0]
+    origins = np.reshape([step.before for step in steps], (-1, reference.size))
+    landings = np.reshape([step.after for step in steps], (-1, reference.size))
     for index, low, high in zip(reference.real, reference.low, reference.high, strict=True):
         for end in (low, high):
             if len(np.unique(origins[landings[:, index] == end, index])) > FEWEST_CHANGES:

@@ -46,12 +46,8 @@ class Reference:
         if not 0 < len(real) <= MOST_COORDINATES or len(visited) < 5 * len(real) + 100:
             raise Untestable("the chain moved too little for so many coordinates; try a smaller system")
         self.real, values = np.array(real), visited[:, real]
-        self.low, self.high, self.centre, self.width = (
-            values.min(0),
-            values.max(0),
-            values.mean(0),
-            values.std(0),
-        )
+        self.low, self.high = values.min(0), values.max(0)
+        self.centre, self.width = values.mean(0), values.std(0)
         if not np.all((self.width > 0) & (self.width < np.inf)):
             raise Untestable("the chain ran away")
         scaled = self.scaled(visited)

@@ -118,22 +118,14 @@ class _Emitter:
         for run in self.program.runs:
             if run.effect in (Effect.ADD, Effect.SUBTRACT):
                 with self.loop(0, run.segments) as segment:
-                    total, target = (
-                        self.segment_sum(run, segment, True),
-                        self.at(run.segment_targets, segment),
-                    )
-                    self.put(
-                        self.slots,
-                        target,
-                        self.get(self.slots, target) + (total if run.effect is Effect.ADD else -total),
-                    )
+                    total = self.segment_sum(run, segment, True)
+                    target = self.at(run.segment_targets, segment)
+                    before = self.get(self.slots, target)
+                    self.put(self.slots, target, before + (total if run.effect is Effect.ADD else -total))
             elif run.effect is not Effect.SEED:
+                destination = self.slots if run.effect is Effect.SET else self.output
                 with self.loop(0, run.count) as k:
-                    self.put(
-                        self.slots if run.effect is Effect.SET else self.output,
-                        self.at(run.targets, k),
-                        self.compute(run, k)[-1],
-                    )
+                    self.put(destination, self.at(run.targets, k), self.compute(run, k)[-1])
 
     def gradient(self, n: Value, size: int) -> None:
         self.values(n)
@@ -171,11 +163,8 @@ class _Emitter:
             gain(leaf, 0, totals[leaf].value())
 
     def local(self, n: Value) -> None:
-        self.put(
-            self.output,
-            0,
-            add_all(self.zero, *(self.segment_sum(run, n, False) for run in self.program.runs)),
-        )
+        sums = [self.segment_sum(run, n, False) for run in self.program.runs]
+        self.put(self.output, 0, add_all(self.zero, *sums))
 
 
 def _compile(

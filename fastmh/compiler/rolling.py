@@ -107,11 +107,8 @@ class Program:
             if source == CONSTANT:
                 columns.append(self.constant_column([nodes[number] for number in numbers]))
             else:
-                columns.append(
-                    self.column(
-                        [slot_of[number] if source == SLOT else nodes[number][2] for number in numbers]
-                    )
-                )
+                places = [slot_of[number] if source == SLOT else nodes[number][2] for number in numbers]
+                columns.append(self.column(places))
         starts = [0]
         if effect in (Effect.ADD, Effect.SUBTRACT) and edges is None:
             starts += [k for k in range(1, len(rows)) if targets[k] != targets[k - 1]]
@@ -197,13 +194,8 @@ def _statements(nodes: list[Node], roots: list[int], effect: Effect) -> tuple[li
         for term, negated in long_sums.get(number, ()):
             if term in slots:
                 nodes.append(("output", term))
-            statements.append(
-                statement(
-                    len(nodes) - 1 if term in slots else term,
-                    Effect.SUBTRACT if negated else Effect.ADD,
-                    number,
-                )
-            )
+            root = len(nodes) - 1 if term in slots else term
+            statements.append(statement(root, Effect.SUBTRACT if negated else Effect.ADD, number))
         if number not in long_sums:
             statements.append(statement(number, Effect.SET, number))
     statements += [
