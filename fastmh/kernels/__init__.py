@@ -1,1 +1,0 @@
-"""The compiled loops: a folder per layout, a file per move, and the loop that they share."""
