@@ -49,6 +49,7 @@ class Part:
     kind: Kind
     value: Any
     children: dict[Any, "Part"] = field(default_factory=dict)
+    jitted: bool = False  # whether it is a function that the user compiles with numba
 
 
 def package_of(value: Any) -> str:
@@ -152,7 +153,9 @@ class Capture:
         items: Mapping[Any, Any] = {}
         if isinstance(value, Dispatcher):
             self.has_dispatchers = True
-            return self._visit(value.py_func)
+            part = self._visit(value.py_func)
+            part.jitted = True
+            return part
         if isinstance(value, FunctionType):
             return self._visit_function(value)
         if isinstance(value, MethodType | functools.partial):

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fastmh.compiler import jitted
 from fastmh.compiler.capture import Capture, Part
 
 
@@ -38,6 +39,13 @@ def bare_function(code: CodeType, extra_builtins: Mapping[str, Any] | None = Non
     """A function with this code, whose globals and cells are yet to be filled by `set_variables`."""
     namespace = {"__builtins__": {**vars(builtins), **(extra_builtins or {})}, "__name__": __name__}
     return FunctionType(code, namespace, closure=tuple(CellType() for _ in code.co_freevars))
+
+
+def _in_python(function: Part) -> FunctionType:
+    code = function.value
+    if function.jitted:
+        return bare_function(jitted.with_wide_integers(code, code.co_filename), jitted.BUILTINS)
+    return bare_function(code)
 
 
 def set_variables(function: FunctionType, variables: Mapping[tuple[str, str], Any]) -> None:
@@ -72,7 +80,7 @@ class Clone:
         self,
         capture: Capture,
         leaf: Callable[[Part], Any] = copy_data,
-        make_function: Callable[[Part], FunctionType] = lambda part: bare_function(part.value),
+        make_function: Callable[[Part], FunctionType] = _in_python,
     ) -> None:
         self._leaf, self._make_function = leaf, make_function
         self.values: dict[int, Any] = {}

@@ -12,10 +12,10 @@ def _functions_in(code: CodeType) -> list[CodeType]:
     return inner + [deeper for each in inner for deeper in _functions_in(each)]
 
 
-def compile_like(definition: ast.FunctionDef, code: CodeType) -> CodeType:
+def compile_like(definition: ast.FunctionDef, code: CodeType, filename: str = "<recorded>") -> CodeType:
     outer: Any = ast.parse(f"def outer({', '.join(code.co_freevars)}): pass")
     outer.body[0].body = [definition]
-    module = compile(ast.fix_missing_locations(outer), "<recorded>", "exec")
+    module = compile(ast.fix_missing_locations(outer), filename, "exec")
     return next(each for each in _functions_in(module) if each.co_name == code.co_name)
 
 
@@ -33,6 +33,22 @@ def definition_of(code: CodeType) -> ast.FunctionDef | None:
         return None
     found.decorator_list = []
     return found if _operations(compile_like(found, code)) == _operations(code) else None
+
+
+def lambda_as_definition(code: CodeType) -> ast.FunctionDef | None:
+    """The same for a lambda, which may share its line with others. Its line numbers are the file's."""
+    try:
+        module = ast.parse("".join(linecache.getlines(code.co_filename)))
+    except SyntaxError:
+        return None
+    for node in ast.walk(module):
+        if isinstance(node, ast.Lambda) and node.lineno == code.co_firstlineno:
+            found: Any = ast.copy_location(ast.parse("def f(): return").body[0], node)
+            found.name, found.args = code.co_name, node.args
+            found.body = [ast.copy_location(ast.Return(node.body), node.body)]
+            if _operations(compile_like(found, code)) == _operations(code):
+                return found
+    return None
 
 
 def _operations(code: CodeType) -> list[Any]:

@@ -117,7 +117,7 @@ class UserFunction:
 
     def remembered(self, what: str, find: Callable[[], Known]) -> Known:
         """What `find` gave earlier in the process for the same code and the same types of input."""
-        key = (what, self.capture.key, _form(self._examples[0]))
+        key = (what, self.capture.key, self.capture.has_dispatchers, _form(self._examples[0]))
         return remembered(key, find) if self.capture.portable else find()
 
     def has_changed(self) -> bool:
