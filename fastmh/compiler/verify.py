@@ -3,7 +3,9 @@
 numba accepts some code that it runs differently: `np.subtract(x, x[0], x)` zeroes a row, then reads it.
 """
 
+import contextlib
 import math
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
@@ -20,8 +22,8 @@ ROUNDING, SINGLE_ROUNDING = 1e-9, 1e-4
 # a function that amplifies rounding. It takes many shakes, since each may well round just as the first did.
 SHAKES, SCATTER = np.tile(np.geomspace(1e-15, 1e-11, 9), 6), 10
 DIFFERS = (
-    "compiled, it gave another result than in Python. The usual cause is an update that reads a view of "
-    "what it writes: give it a copy"
+    "compiled, it gave another result than in Python. The usual causes are an update that reads a view of "
+    "what it writes, which needs a copy, and a sum of two comparisons: in NumPy, True + True is True"
 )
 
 
@@ -118,6 +120,25 @@ def _shaken(inputs: tuple[Any, ...], amount: float, rng: np.random.Generator) ->
     )
 
 
+def sorts_ties(call: Callable[[], Any]) -> bool:
+    """Whether a call asks for the order of equal values. NumPy promises none, so any answer is right."""
+    tied = False
+
+    # Every spelling ends in a method of the array, and only a profiler gets to see that.
+    def watch(frame: Any, event: str, callee: Any) -> None:
+        nonlocal tied
+        if event == "c_call" and callee.__name__ in ("argsort", "argpartition"):
+            ordered = np.sort(callee.__self__)
+            tied |= bool(np.any(ordered[..., 1:] == ordered[..., :-1]))
+
+    if sys.getprofile() is None:
+        sys.setprofile(watch)
+        with contextlib.suppress(Exception), contextlib.ExitStack() as after:
+            after.callback(sys.setprofile, None)
+            call()
+    return tied
+
+
 def require_same_value(
     user: UserFunction, inputs: tuple[Any, ...], found: Any, negligible: float, ceiling: float = math.inf
 ) -> None:
@@ -142,7 +163,7 @@ def require_same_value(
             allowed = np.fmax(allowed, SCATTER * np.abs(shaken - theirs))
         if is_close(ours, theirs, allowed):
             return
-    if user.has_changed():
+    if user.has_changed() or sorts_ties(lambda: call_quietly(user.python, inputs)):
         return
     try:
         call_quietly(user.python, inputs)
@@ -159,7 +180,8 @@ def require_same_value(
 def mismatch(user: UserFunction, what: str, state: Any) -> EnergyError:
     return EnergyError(
         f"compiled, {user.name} {what}, so the run cannot be trusted. The usual causes are integers beyond "
-        "64 bits, and an update that reads a view of what it writes. Rewrite that line, or wrap the "
+        "64 bits, a sum of two comparisons (in NumPy, True + True is True), and an update that reads a view "
+        "of what it writes. Rewrite that line, or wrap the "
         "function's body in `try: ... except: raise`, which makes it run as Python.",
         state,
     )

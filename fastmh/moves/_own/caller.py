@@ -14,7 +14,7 @@ from fastmh.backend.kernel import python_routine
 from fastmh.backend.routine import Routine
 from fastmh.backend.table import per_block
 from fastmh.compiler.generator import GENERATOR_WORDS, SPARE, AsCompiled, load_numpy, save_numpy
-from fastmh.compiler.verify import choose_route, mismatch, same_effects
+from fastmh.compiler.verify import choose_route, mismatch, same_effects, sorts_ties
 from fastmh.core.mover import Mover
 from fastmh.core.system import System
 from fastmh.moves._own import OwnMove
@@ -101,7 +101,7 @@ class Caller:
 
     def _compare(self, block: int, lane: int) -> None:
         user = self.function.user
-        if not self._agrees(block, 1) and not user.has_changed():
+        if not (self._agrees(block, 1) or user.has_changed() or sorts_ties(lambda: self._agrees(block, 1))):
             state = self.state_of(block, lane)
             raise mismatch(user, f"differs from Python on chains such as that at {shown(state)}", state)
 
