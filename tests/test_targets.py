@@ -39,3 +39,26 @@ def test_a_tail_that_underflows_does_no_harm():
     """The start's density is subnormal, and so are those of many proposals."""
     result = checked(38.0, 0.0, move=fastmh.moves.RandomWalk(30.0), warmup=0, thin=20)
     assert_agrees(result.estimate(np.minimum(result.states, 0) ** 2), 0.5)
+
+
+def likelihood(mean, y):
+    return np.prod(np.exp(-((y - mean) ** 2) / 2) / np.sqrt(2 * np.pi))
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        lambda mean, y: mean**2 / 200 - np.log(likelihood(mean, y)),
+        fastmh.from_log_density(lambda mean, y: np.log(likelihood(mean, y))),
+        fastmh.from_density(lambda mean, y: 1e300 * likelihood(mean, y)),
+    ],
+)
+def test_a_subnormal_product_inside_the_function_is_refused(target):
+    y = np.resize([-1.0, 1.0], 524)
+    with pytest.raises(ValueError, match="logarithms throughout"):
+        fastmh.sample(target, 0.0, args=(y,), draws=200, rng=1)
+
+
+def test_a_term_that_underflows_does_no_harm():
+    result = fastmh.sample(lambda x: -np.log(gaussian(x, 0) + gaussian(x - 38, 0)), 0.0, draws=4000, rng=1)
+    assert_agrees(result.estimate(result.states**2), 1.0)

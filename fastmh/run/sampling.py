@@ -22,6 +22,7 @@ from fastmh.run.recording import Recording, make_record
 from fastmh.run.resuming import Resumed, resume
 from fastmh.run.schedule import MOST_STEPS, Rounds, Schedule
 from fastmh.run.stored_draws import StoredDraws
+from fastmh.run.underflow import require_enough_digits
 from fastmh.targets import require_no_underflow
 
 # The draws that a stored run holds in memory between writes.
@@ -42,6 +43,7 @@ class Sampler:
         result = drive(self.run, lambda: Sampling(self, goal), seconds)
         if result is not None:
             require_no_underflow(self.run.engine.simulation.problem.target, result.energy)
+            require_enough_digits(self.run.engine.simulation, lambda: result.final)
             if not result.converged:
                 message = " ".join(["The run has not converged.", *result._about.doubts])
                 warnings.warn(ConvergenceWarning(message), stacklevel=caller_level())
