@@ -20,6 +20,10 @@ from fastmh.run.simulation import Simulation
 PREFIX = "values/"
 # Another CPU or library may round a value differently: by a fraction of itself, and of a typical value.
 ROUNDING, NOISE = 1e-6, 1e-9
+# A large constant must not hide a change, so rounding explains at most this fraction of the values' spread.
+OF_SPREAD = 0.01
+# A noisy function whose values are few may agree with itself by chance, but not this often.
+REPEATS = 64
 # A running energy drifts by up to this fraction when the user's data is in single precision.
 DRIFT = 1e-4
 
@@ -32,7 +36,7 @@ def _typical(values: np.ndarray) -> float:
 
 
 def _require_close(
-    name: str, stored: np.ndarray, evaluate: Callable[[], np.ndarray], slack: np.ndarray
+    name: str, stored: np.ndarray, evaluate: Callable[[], np.ndarray], slack: np.ndarray, repeats: int = 1
 ) -> None:
     found = evaluate()
     if found.shape != stored.shape:
@@ -40,7 +44,7 @@ def _require_close(
     with np.errstate(invalid="ignore"):
         changed = ~(np.abs(found - stored) <= slack) & (np.isfinite(found) | np.isfinite(stored))
     # A noisy function does not even agree with itself.
-    if changed.any() and np.array_equal(found, evaluate(), equal_nan=True):
+    if changed.any() and all(np.array_equal(found, evaluate(), equal_nan=True) for _ in range(repeats)):
         raise ValueError(
             f"{name} has changed since the earlier draws were made: where it gave {stored[changed][0]:.9g}, "
             f"it now gives {found[changed][0]:.9g}. Restore its data, or start another run"
@@ -75,6 +79,7 @@ class FunctionValues:
         self.labels = {"energy": "target"} | {name: f"observables[{name!r}]" for name in observables}
         # Values are known by their examples too, since another build may choose others.
         users = {user.name: user for user in system.functions.all if isinstance(user, UserFunction)}
+        self._repeats = REPEATS if any(user.capture.random for user in users.values()) else 1
         self._keys = {
             name: f"{PREFIX}{name} on {fingerprint(users[name]._examples if name in users else None)[:16]}"
             for name in system.functions.on_examples
@@ -95,7 +100,12 @@ class FunctionValues:
 
     def _slack(self, label: str, stored: np.ndarray) -> np.ndarray:
         typical = max(_typical(stored), _typical(self.on_examples.get(self._keys.get(label, ""), stored)))
-        return ROUNDING * np.abs(stored) + NOISE * typical
+        rounding, finite = ROUNDING * np.abs(stored), stored[np.isfinite(stored)]
+        spread = np.ptp(finite) if finite.size else 0.0
+        # Single precision, which may hide in another library's object, rounds by more than that.
+        with np.errstate(over="ignore"):
+            single = self._simulation.system.functions.has_float32 or np.all(finite == finite.astype("f4"))
+        return (rounding if single else np.minimum(rounding, OF_SPREAD * spread)) + NOISE * typical
 
     def _at(self, label: str, chosen: np.ndarray) -> np.ndarray:
         return lanes_first(self.on_states()[PREFIX + label])[chosen]
@@ -106,13 +116,21 @@ class FunctionValues:
         for name, key in self._keys.items():
             if key in on_examples:
                 _require_close(
-                    name, on_examples[key], functions.on_examples[name], self._slack(name, on_examples[key])
+                    name,
+                    on_examples[key],
+                    functions.on_examples[name],
+                    self._slack(name, on_examples[key]),
+                    self._repeats,
                 )
         for label in self.labels.values():
             if PREFIX + label in on_states:
                 stored = lanes_first(on_states[PREFIX + label])[live]
                 _require_close(
-                    label, stored, functools.partial(self._at, label, live), self._slack(label, stored)
+                    label,
+                    stored,
+                    functools.partial(self._at, label, live),
+                    self._slack(label, stored),
+                    self._repeats,
                 )
 
     def require_recorded(self, recorded: Values) -> None:
@@ -125,4 +143,4 @@ class FunctionValues:
             slack = (
                 _energy_slack(self._simulation, stored) if name == "energy" else self._slack(label, stored)
             )
-            _require_close(label, stored, functools.partial(self._at, label, chosen), slack)
+            _require_close(label, stored, functools.partial(self._at, label, chosen), slack, self._repeats)

@@ -117,3 +117,20 @@ def test_a_noisy_observable_resumes(tmp_path):
     call = {"observables": {"y": lambda x: x + noise.normal()}, "warmup": 5, "rng": 1, "store": tmp_path}
     fastmh.sample(lambda x: x * x, 1.0, draws=4, **call)
     assert fastmh.sample(lambda x: x * x, 1.0, draws=8, **call).energy.shape[1] == 8
+
+
+def test_a_large_constant_does_not_hide_a_change(tmp_path):
+    def run(value, draws):
+        k = in_a_spline(value)
+        fastmh.sample(lambda x: 1e7 + k() * x * x, 0.0, draws=draws, warmup=40, rng=1, store=tmp_path)
+
+    run(1.0, 4), run(1.0, 6)
+    with pytest.raises(ValueError, match="target has changed"):
+        run(1.3, 8)
+
+
+def test_an_observable_with_rare_noise_resumes(tmp_path):
+    noise = np.random.default_rng(0)
+    call = {"observables": {"y": lambda x: noise.random() < 0.03}, "warmup": 5, "chains": 4, "rng": 1}
+    for draws in range(2, 30):
+        assert fastmh.sample(lambda x: x * x, 1.0, draws=draws, store=tmp_path, **call).finished
