@@ -102,6 +102,26 @@ def remainder(value: Any, period: Any) -> Any:
 
 
 @generic
+def shifted_left(value: Any, count: Any) -> Any:
+    """`value << count`. The processor would take the count modulo 64."""
+
+    def checked(value: Any, count: Any) -> Any:
+        if not 0 <= count < 64:
+            raise OverflowError(TOO_LARGE)
+        return value << count
+
+    return checked if _is_whole(value) and _is_whole(count) else lambda value, count: value << count
+
+
+@generic
+def shifted_right(value: Any, count: Any) -> Any:
+    """`value >> count`, likewise."""
+    if _is_whole(value) and _is_whole(count):
+        return lambda value, count: value >> count if count < 64 else value >> 63 >> 1
+    return lambda value, count: value >> count
+
+
+@generic
 def convertible(value: Any) -> Any:
     """The argument of `int` or `round`, whose result would otherwise be arbitrary for NaN."""
 

@@ -14,6 +14,8 @@ from numba.core.typed_passes import NativeLowering
 from fastmh.compiler import arithmetic, flows, idioms
 from fastmh.compiler.precision import Need
 
+SHIFTS = {operator.lshift: arithmetic.shifted_left, operator.rshift: arithmetic.shifted_right}
+
 
 class Rewriter:
     """`helpers` are the variables that hold users' functions, and `needing(need)` passes a need on to one.
@@ -83,6 +85,8 @@ class Rewriter:
             return self._power(node, need)
         if node.fn is operator.mod and flows.constant_of(self.function, node.rhs) is None:
             return self._call(arithmetic.remainder, node.lhs, node.rhs)
+        if node.fn in SHIFTS and flows.constant_of(self.function, node.rhs) is None:
+            return self._call(SHIFTS[node.fn], node.lhs, node.rhs)
         if node.fn in flows.PRODUCTS and id(self.statement) in self.updates:
             node.rhs = self._called(arithmetic.factor, node.lhs, node.rhs)
         if node.op == "inplace_binop":
