@@ -1,5 +1,6 @@
 """`bounds` as SciPy writes them, and `args` as emcee does."""
 
+import collections
 import functools
 
 import numpy as np
@@ -124,3 +125,19 @@ def test_a_list_of_args_for_an_observable():
 def test_a_list_of_args_that_fits_both_ways_is_refused(target, args):
     with pytest.raises(ValueError, match="ambiguous"):
         fastmh.sample(target, 0.0, args=args)
+
+
+Well = collections.namedtuple("Well", "centre width")
+
+
+@pytest.mark.parametrize(
+    ("target", "args"),
+    [
+        (lambda x: (x - 3) ** 2 / 2, None),
+        (lambda x, centre, width: (x - centre) ** 2 / width, Well(3.0, 2.0)),
+        (lambda x, well: (x - well.centre) ** 2 / well.width, Well(3.0, 2.0)),
+    ],
+)
+def test_none_and_named_tuples_as_args(target, args):
+    result = fastmh.sample(target, 0.0, args=args, draws=2000, rng=1)
+    np.testing.assert_allclose(result.energy, (result.states - 3) ** 2 / 2)

@@ -55,6 +55,10 @@ def read_args(
     """`chosen` are the run's moves, and `others` its observables."""
     if type(args) is tuple:
         return args
+    # emcee's None is no arguments, and a named tuple is a tuple, unless the function takes them as they are.
+    if args is None or isinstance(args, tuple):
+        as_one = all(_fits(f, inputs + 1) for f, inputs in _takers(target, chosen, others))
+        return (args,) if as_one else tuple(args or ())
     # As in SciPy, anything else is one argument.
     if not isinstance(args, list) or not (takers := _takers(target, chosen, others)):
         return (args,)
