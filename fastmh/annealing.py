@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastmh.arguments.call import Call
+from fastmh.arguments.comm import ranks_of
 from fastmh.arguments.length import seconds_from
 from fastmh.compiler.fingerprint import fingerprint
 from fastmh.ensembles.cooling import Cooling
@@ -17,7 +18,6 @@ from fastmh.run.annealing import Annealing, window_around
 from fastmh.run.driver import drive
 from fastmh.run.engine import Engine
 from fastmh.run.function_values import FunctionValues
-from fastmh.run.ranks import ranks_of
 from fastmh.targets import require_no_underflow
 from fastmh.temperatures import temperature_array
 

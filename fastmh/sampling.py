@@ -8,6 +8,7 @@ import numpy as np
 
 from fastmh import temperatures
 from fastmh.arguments.call import Call
+from fastmh.arguments.comm import ranks_of
 from fastmh.arguments.length import Length
 from fastmh.backend.machine import compile_seconds
 from fastmh.core.events import Event
@@ -20,7 +21,6 @@ from fastmh.run.buffer import FEWER_DRAWS, draw_bytes, list_quantities
 from fastmh.run.engine import Engine
 from fastmh.run.function_values import FunctionValues
 from fastmh.run.measuring import make_recorders
-from fastmh.run.ranks import ranks_of
 from fastmh.run.sampling import Goal, Sampler
 from fastmh.run.schedule import MOST_STEPS, Rounds, Schedule
 

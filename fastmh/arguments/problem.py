@@ -15,7 +15,7 @@ from fastmh.core.problem import Problem
 from fastmh.inputs import numeric_array, whole_number
 from fastmh.labels import axis_labels, by_label, dims_first, same_labels, taken
 from fastmh.memory import require_memory
-from fastmh.models import Model, Spins
+from fastmh.models import Finite, Model, Particles, Spins
 from fastmh.moves import Move
 from fastmh.moves.local import Local, is_tuple_state
 
@@ -54,7 +54,7 @@ def _aligned(problem: Problem) -> Problem:
     target, starts, name = problem.target, problem.starts, problem.start_name
     if starts is not None and isinstance(target, Spins):
         return dataclasses.replace(problem, starts=[target.in_order(start, name) for start in starts])
-    if starts is None or isinstance(target, Model):
+    if starts is None or isinstance(target, Finite | Particles):
         return problem
     names, dims = axis_labels(starts[0]), getattr(starts[0], "dims", ())
     args, bounds = problem.args, problem.bounds
@@ -108,6 +108,8 @@ def make_problem(
     """`fields` are the rest of `Problem`. `observables` may show how a list of `args` is meant."""
     states, count = _starts(start, starts, None if chains is None else whole_number("chains", chains))
     moves = _moves(move)
+    if isinstance(target, Model) and not isinstance(target, Finite | Spins | Particles):
+        states = states or [target.default_start()]
     problem = Problem(
         target=target,
         starts=states,

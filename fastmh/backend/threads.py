@@ -69,6 +69,10 @@ def spread(team: Any, routine: Any, outcomes: np.ndarray) -> None:
         team[ENTRY] = entry_point
 
 
+def default_threads() -> int:
+    return int(numba.get_num_threads())
+
+
 def _launch_threads() -> None:
     if parallel._is_initialized:
         return

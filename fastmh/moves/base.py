@@ -17,8 +17,8 @@ class Move:
     models, ``on_particles`` or ``on_finite``. Each returns the routine that makes n steps.
     """
 
-    # What a chain keeps for ever under this move alone. "composition" is the number of spins of each value, and
-    # "orbits" that each spin stays among the values which reflections reach from it.
+    # What a chain keeps for ever under this move alone. "composition" is the number of spins of each value,
+    # and "orbits" that each spin stays among the values which reflections reach from it.
     conserves: ClassVar[frozenset[str]] = frozenset()
 
     name: ClassVar[str] = "Move"  # in messages and results; a subclass's own name unless it sets one

@@ -26,8 +26,7 @@ def plan_for(problem: Problem) -> Plan:
     from fastmh.plan.functions import plan_function
 
     if isinstance(target, models.Model):
-        starts = problem.starts or [target.default_start()]
-        return plan_function(dataclasses.replace(problem, target=target.energy, starts=starts))
+        return plan_function(dataclasses.replace(problem, target=target.energy))
     if isinstance(target, type) or not callable(target):
         raise ValueError(
             f"target={target!r:.80} must be an energy function, or a model such as "

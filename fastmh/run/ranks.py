@@ -6,10 +6,9 @@ import signal
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numba
-
 from fastmh import memory
 from fastmh.backend.signals import Signals
+from fastmh.backend.threads import default_threads
 
 
 class Ranks:
@@ -62,20 +61,4 @@ class Ranks:
                 memory.require_memory(2 * self.size * size, f"gathering {what} on rank 0", remedy)
 
     def default_threads(self) -> int:
-        return int(numba.get_num_threads())
-
-
-def ranks_of(comm: Any) -> contextlib.AbstractContextManager[Ranks]:
-    """Within this, an exception at any line on any rank is raised on all."""
-    if comm is None:
-        return contextlib.nullcontext(Ranks())
-    # A null communicator is false.
-    if not (hasattr(comm, "Dup") and comm and comm.Is_intra()):
-        raise ValueError(
-            f"comm={comm!r} must be an mpi4py communicator that holds this rank, such as MPI.COMM_WORLD"
-        )
-    if comm.Get_size() == 1:
-        return contextlib.nullcontext(Ranks())
-    from fastmh.run.mpi import joined
-
-    return joined(comm)
+        return default_threads()

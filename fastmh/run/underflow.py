@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from fastmh.compiler.verify import rounding_of
-from fastmh.models import Model
 from fastmh.run.simulation import Simulation
 
 # An error in the energy that matters, in units of T.
@@ -30,7 +29,7 @@ def _lost(energy: Callable[[Any], Any], state: np.ndarray, rounding: float) -> f
 def require_enough_digits(simulation: Simulation, final: Callable[[], np.ndarray]) -> None:
     """Refuse a run whose chains mostly end where underflow has spoilt the energy."""
     problem = simulation.problem
-    if isinstance(problem.target, Model) or final().dtype != float:
+    if not callable(problem.target) or final().dtype != float:
         return
     user = next((each for each in simulation.system.functions.all if each.name == "target"), None)
     if user is None or user.obstacle or user.seconds > MOST_SECONDS:

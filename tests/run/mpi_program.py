@@ -16,8 +16,8 @@ import numpy as np
 import pytest
 
 import fastmh
+from fastmh.arguments.comm import ranks_of
 from fastmh.run.progress import Progress
-from fastmh.run.ranks import ranks_of
 from fastmh.store import checkpoint
 from tests.cases import MODULES
 from tests.cases.functions import wells
