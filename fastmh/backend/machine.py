@@ -17,8 +17,6 @@ from numba.core.runtime import nrt
 
 from fastmh.backend import cache, signals, toolchain
 
-# In characters of IR. Longer code gains little from inlining, which would take a second or more.
-LONGEST_INLINED = 200_000
 # When any symbol is missing, LLVM says nothing, and fills in no address at all. This one then stays 0.
 _WITNESS = "declare void @Py_IncRef()\n@witness = constant ptr @Py_IncRef"
 
@@ -27,7 +25,6 @@ _WITNESS = "declare void @Py_IncRef()\n@witness = constant ptr @Py_IncRef"
 class ObjectCode:
     symbol: str
     code: bytes
-    ir: str = ""  # its LLVM IR, if it can be inlined into other code
     # False when the code holds addresses that mean nothing in another process.
     portable: bool = True
     # The Python objects that numba's code needs in order to print, by the name of the pointer to each.
@@ -41,8 +38,6 @@ class _Clock:
 
 
 _loaded: dict[str, tuple[int, Any]] = {}
-# By the address of code that can be inlined: its symbol and its IR.
-sources: dict[int, tuple[str, str]] = {}
 
 
 def compile_seconds() -> float:
@@ -81,8 +76,6 @@ def _load(made: ObjectCode) -> int | None:
         importlib.import_module("scipy.linalg.cython_lapack")
     # Never freed: at exit, a step that Ctrl-C gave up on may still be running.
     engine.detach()
-    if made.ir:
-        sources[address] = made.symbol, made.ir
     return address
 
 
@@ -90,8 +83,8 @@ def _from_disk(name: str) -> int | None:
     stored = cache.read(name)
     if stored is None:
         return None
-    symbol, ir, code = stored.split(b"\0", 2)
-    found = ObjectCode(symbol.decode(), code, ir.decode())
+    symbol, _, code = stored.partition(b"\0")
+    found = ObjectCode(symbol.decode(), code)
     if address := _load(found):
         return address
     # numba defines some symbols, such as those for hashing, only when it gets ready to compile. That is slow.
@@ -112,7 +105,7 @@ def _find(key: str, make: Callable[[], ObjectCode], portable: bool) -> tuple[int
         raise RuntimeError("compiled code calls a function that this process has not loaded")
     if not (portable and made.portable):
         return address, (make, made.environments)
-    cache.write(name, f"{made.symbol}\0{made.ir}\0".encode() + made.code)
+    cache.write(name, made.symbol.encode() + b"\0" + made.code)
     return address, None
 
 
@@ -130,11 +123,6 @@ def address_of(key: str, make: Callable[[], ObjectCode], portable: bool = True) 
     return _loaded[key][0]
 
 
-def _if_inlinable(ir: str) -> str:
-    """Where LLVM is free to reorder or fuse arithmetic, inlined code might round differently."""
-    return ir if len(ir) < LONGEST_INLINED and not re.search(r" (reassoc|contract|arcp|fast) ", ir) else ""
-
-
 def from_library(library: Any, symbol: str) -> ObjectCode:
     """The object code of one of numba's libraries."""
     library._ensure_finalized()
@@ -143,31 +131,18 @@ def from_library(library: Any, symbol: str) -> ObjectCode:
     names = {name for each in ours for name in re.findall(r'@"?(_ZN08NumbaEnv[\w$.]+)', str(each))}
     environments = {name: found for name in names if (found := lookup_environment(name)) is not None}
     portable = not (library.has_dynamic_globals or names)
-    ir = _if_inlinable(library.get_llvm_str()) if portable else ""
-    return ObjectCode(symbol, library._get_compiled_object(), ir, portable, environments)
-
-
-def parse(ir: str) -> Any:
-    module = llvm.parse_assembly(ir)
-    module.triple, module.data_layout = llvm.get_process_triple(), str(_codegen().target_data)
-    return module
-
-
-def optimise(module: Any, unroll: bool) -> None:
-    tuning = llvm.create_pipeline_tuning_options(speed_level=3 if unroll else 2)
-    tuning.loop_vectorization, tuning.loop_unrolling = True, unroll
-    passes = llvm.create_pass_builder(_codegen()._tm, tuning)
-    passes.getModulePassManager().run(module, passes)
-
-
-def emit(module: Any, symbol: str, ir: str = "") -> ObjectCode:
-    return ObjectCode(symbol, _codegen()._tm.emit_object(module), ir)
+    return ObjectCode(symbol, library._get_compiled_object(), portable, environments)
 
 
 def from_module(module: Any, symbol: str) -> ObjectCode:
-    """Optimise and compile one of llvmlite's modules for this CPU."""
-    ir = str(module)
-    parsed = parse(ir)
+    """Optimise and compile a module of LLVM IR for this CPU."""
+    codegen = _codegen()
+    module.triple, module.data_layout = llvm.get_process_triple(), str(codegen.target_data)
+    parsed = llvm.parse_assembly(str(module))
     parsed.verify()
-    optimise(parsed, unroll=False)
-    return emit(parsed, symbol, _if_inlinable(ir))
+    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+    tuning.loop_vectorization, tuning.loop_unrolling = True, False
+    passes = llvm.create_pass_builder(codegen._tm, tuning)
+    # For a long formula without repeated terms, each of these takes seconds.
+    signals.awaited(passes.getModulePassManager().run, parsed, passes)
+    return ObjectCode(symbol, signals.awaited(codegen._tm.emit_object, parsed))

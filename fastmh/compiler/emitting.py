@@ -14,7 +14,7 @@ from fastmh.backend.table import WORD, Blocked, Entry, entry, read_word
 from fastmh.compiler.operations import add_all
 from fastmh.compiler.rolling import Column, Effect, Program, Run
 from fastmh.compiler.templates import CONSTANT, SLOT, backward, forward, selects, sources_of
-from fastmh.simd.value import Value, constant, fma
+from fastmh.simd.value import Value, constant
 from fastmh.simd.vector import Memory
 
 # Short terms are summed several at a time, so that each addition need not wait for the last.
@@ -22,23 +22,16 @@ UNROLLED_STEPS, MOST_UNROLLING = 32, 4
 
 
 class _Builder(ir.IRBuilder):
-    """Fuses a product with the sum that takes it. Left to LLVM, that could differ where code is inlined."""
+    """Lets LLVM fuse a multiplication with an addition, and nothing else that changes a rounding."""
 
-    def fmul(self, lhs: Any, rhs: Any, name: str = "", flags: Any = ()) -> Any:
-        product = super().fmul(lhs, rhs, name, flags)
-        product.may_fuse = True
-        return product
-
-    def fadd(self, lhs: Any, rhs: Any, name: str = "", flags: Any = ()) -> Any:
-        for product, term in ((rhs, lhs), (lhs, rhs)):
-            if hasattr(product, "may_fuse") and not flags:
-                return fma(*(Value(self, each, float) for each in (*product.operands, term))).ir
+    def fadd(self, lhs: Any, rhs: Any, name: str = "", flags: Any = ("contract",)) -> Any:
         return super().fadd(lhs, rhs, name, flags)
 
-    def fsub(self, lhs: Any, rhs: Any, name: str = "", flags: Any = ()) -> Any:
-        if hasattr(rhs, "may_fuse"):
-            return self.fadd(lhs, self.fmul(self.fneg(rhs.operands[0]), rhs.operands[1]))
-        return self.fadd(lhs, self.fneg(rhs))
+    def fsub(self, lhs: Any, rhs: Any, name: str = "", flags: Any = ("contract",)) -> Any:
+        return super().fsub(lhs, rhs, name, flags)
+
+    def fmul(self, lhs: Any, rhs: Any, name: str = "", flags: Any = ("contract",)) -> Any:
+        return super().fmul(lhs, rhs, name, flags)
 
 
 class _Total:
@@ -53,10 +46,8 @@ class _Total:
 
     def add(self, term: Value) -> None:
         # Reordering the sum is what lets a single chain's loop be vectorised.
-        builder, flags = term.builder, ("reassoc", "contract") if term.lanes == 1 else ()
-        if flags and hasattr(term.ir, "may_fuse"):
-            term.ir.flags.append("contract")
-        builder.store(builder.fadd(self.value().ir, term.ir, flags=flags), self._cell)
+        builder = term.builder
+        builder.store(builder.fadd(self.value().ir, term.ir, flags=("reassoc", "contract")), self._cell)
 
 
 class _Emitter:
