@@ -9,6 +9,11 @@ from pathlib import Path
 from typing import Any
 
 MODULES = ["", ".moves", ".models", ".lattices", ".observables", ".exact", ".ocean"]
+# What only the planners and kernels call.
+INTERNAL = {
+    *("separated_pair", "is_hard", "extra_args", "shifts", "tail_terms", "flat"),
+    *("is_pair_histogram", "counts_pair", "require_pair_energy"),
+}
 
 
 def signature(value: Any) -> str:
@@ -37,6 +42,7 @@ def entries(name: str, value: Any, level: int) -> Iterator[str]:
         kinds = (classmethod, property, functools.cached_property)
         if (
             not member.startswith("_")
+            and member not in INTERNAL
             and (inspect.isfunction(found) or isinstance(found, kinds))
             and found.__doc__
         ):
@@ -55,7 +61,7 @@ def reference() -> str:
         ]
         for name in getattr(module, "__all__", own):
             value = getattr(module, name)
-            if not name.startswith("_") and callable(value) and value.__doc__:
+            if not name.startswith("_") and name not in INTERNAL and callable(value) and value.__doc__:
                 parts += entries(name, value, 3)
     return "\n\n".join(parts) + "\n"
 

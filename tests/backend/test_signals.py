@@ -9,6 +9,7 @@ from numba.core import event
 from numba.core.codegen import JITCodeLibrary
 
 from fastmh.backend import machine, signals
+from fastmh.backend.args import Args
 from fastmh.backend.kernel import kernel
 from tests.compiler.routes import compile_by, values
 
@@ -22,9 +23,13 @@ def nothing_compiled(tmp_path, monkeypatch):
     assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
 
 
+class NumberArgs(Args):
+    number: int
+
+
 @kernel
-def doubled(a, n):
-    return 2 * a.number + n
+def doubled(args: NumberArgs, n):
+    return 2 * args.number + n
 
 
 class Passes(event.Listener):
@@ -47,9 +52,9 @@ class Passes(event.Listener):
 def test_it_is_heard_before_the_next_pass(at):
     with event.install_listener("numba:run_pass", Passes("doubled", at)) as passes:
         with pytest.raises(KeyboardInterrupt):
-            doubled(number=3)
+            doubled(NumberArgs(number=3))
         assert passes.count <= at + 1
-    assert doubled(number=3)(1) == 7
+    assert doubled(NumberArgs(number=3))(1) == 7
 
 
 def test_a_users_function_still_compiles_afterwards():
@@ -79,9 +84,9 @@ def test_it_is_not_lost_in_a_callback_from_llvm(number, monkeypatch):
             lambda library: vars(library).get("code"), lambda library, code: code and noting(library, code)
         )
         patch.setattr(JITCodeLibrary, "_compiled_object", stored, raising=False)
-        doubled(number=3)
+        doubled(NumberArgs(number=3))
     signal.signal(number, before)
-    assert doubled(number=3)(1) == 7
+    assert doubled(NumberArgs(number=3))(1) == 7
 
 
 def test_a_long_call_to_llvm_is_not_waited_for():
@@ -102,7 +107,7 @@ def test_a_handler_that_only_takes_note_lets_the_compilation_finish():
     heard = []
     signal.signal(signal.SIGINT, lambda number, frame: heard.append(number))
     with event.install_listener("numba:run_pass", Passes("doubled", 5)):
-        assert doubled(number=3)(1) == 7
+        assert doubled(NumberArgs(number=3))(1) == 7
     signal.signal(signal.SIGINT, signal.default_int_handler)
     assert heard == [signal.SIGINT]
 
@@ -112,7 +117,7 @@ def test_another_thread_can_compile():
 
     def work():
         found.append(values(compile_by("recorded", lambda x: 3 * x[0], np.ones(1)), np.full((8, 1), 2.0))[0])
-        found.append(doubled(number=3)(1))
+        found.append(doubled(NumberArgs(number=3))(1))
 
     thread = threading.Thread(target=work)
     thread.start()

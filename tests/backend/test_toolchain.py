@@ -7,6 +7,7 @@ from llvmlite import ir
 from numba.core import callconv, codegen, config
 
 from fastmh.backend import machine, toolchain
+from fastmh.backend.args import Args
 from fastmh.backend.kernel import kernel
 from tests.processes import ROOT, output_of, start
 
@@ -72,8 +73,12 @@ def test_code_is_cached_apart_for_each_setting(monkeypatch):
     assert toolchain.describe_target() != usual
 
 
+class NumberArgs(Args):
+    number: int
+
+
 @kernel
-def never_compiled(a, n):
+def never_compiled(args: NumberArgs, n):
     return n
 
 
@@ -96,7 +101,7 @@ def test_a_numba_that_differs_is_refused_before_any_code_runs(owner, name, value
     machine._prepare_process.cache_clear()
     monkeypatch.setattr(owner, name, value)
     with pytest.raises(RuntimeError, match=f"{message}.*pip install"):
-        never_compiled()
+        never_compiled(NumberArgs(number=1))
 
 
 def test_the_advice_names_the_versions_that_we_require():
