@@ -144,7 +144,7 @@ def test_a_function_that_catches_a_domain_error():
             return np.inf
 
     with pytest.warns(fastmh.SlowPathWarning, match="catches exceptions"):
-        assert_agrees(fastmh.sample(energy, 5.0, rng=1).estimate("states"), 2.0)
+        assert_agrees(fastmh.sample(energy, 5.0, min_ess=4000, rng=1).estimate("states"), 2.0)
 
 
 def test_a_function_that_counts_its_calls_really_is_called():

@@ -5,6 +5,7 @@ import pytest
 import scipy.stats
 
 from fastmh import simd
+from fastmh.backend.args import Args, Array, Static
 from fastmh.backend.kernel import kernel
 from fastmh.core.accept import Rule, probability, threshold
 from fastmh.simd.random import seed_streams
@@ -105,8 +106,16 @@ def test_functions_of_two_numbers(name):
     )
 
 
+class DrawArgs(Args):
+    streams: Array
+    bits: Array
+    floats: Array
+    metropolis: Static[Rule]
+    barker: Static[Rule]
+
+
 @kernel
-def _draw(a, n):
+def _draw(a: DrawArgs, n):
     streams = simd.load_streams(a.streams)
     for i in range(0, n, simd.LANES):
         bits, streams = simd.next_bits(streams)
@@ -124,9 +133,8 @@ def drawn():
     seeds = np.random.SeedSequence(1).spawn(8)
     streams = seed_streams(np.array([seed.generate_state(3, np.uint64) for seed in seeds]).T).copy()
     bits, floats = np.zeros(400_000, np.uint64), np.zeros((6, 400_000))
-    _draw(streams=streams, bits=bits, floats=floats, metropolis=Rule.METROPOLIS, barker=Rule.BARKER)(
-        bits.size
-    )
+    args = DrawArgs(streams=streams, bits=bits, floats=floats, metropolis=Rule.METROPOLIS, barker=Rule.BARKER)
+    _draw(args)(bits.size)
     return seeds, bits, floats
 
 
@@ -147,14 +155,18 @@ def test_the_laws_of_the_draws(drawn):
 
 
 def test_steps_are_exactly_symmetric():
+    class PairArgs(Args):
+        bits: Array
+        out: Array
+
     @kernel
-    def pairs(a, n):
+    def pairs(a: PairArgs, n):
         first, second = simd.centred_pair(simd.load(a.bits, 0))
         simd.store(a.out, 0, first)
         simd.store(a.out, 8, second)
 
     bits, out = np.array([0, 1, 2**63 + 5, 12345678901234567], np.uint64), np.zeros((2, 2, 4))
-    pairs(bits=np.concatenate([bits, ~bits]), out=out)()
+    pairs(PairArgs(bits=np.concatenate([bits, ~bits]), out=out))()
     np.testing.assert_array_equal(out[:, 0], -out[:, 1])
 
 
