@@ -5,7 +5,7 @@ import pytest
 import scipy.stats
 
 from fastmh import simd
-from fastmh.backend.args import Args, Array, Static
+from fastmh.backend.args import Args, Array
 from fastmh.backend.kernel import kernel
 from fastmh.core.accept import Rule, probability, threshold
 from fastmh.simd.random import seed_streams
@@ -110,8 +110,8 @@ class DrawArgs(Args):
     streams: Array
     bits: Array
     floats: Array
-    metropolis: Static[Rule]
-    barker: Static[Rule]
+    metropolis: int
+    barker: int
 
 
 @kernel
