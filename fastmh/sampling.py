@@ -2,35 +2,27 @@
 
 import os
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fastmh import temperatures
-from fastmh.compiler.machine import compile_seconds
-from fastmh.inputs import seed_from, whole_number
-from fastmh.kernels.choose import layout_for
-from fastmh.kernels.layout import Layout
-from fastmh.kernels.loop import Event
-from fastmh.kernels.observing import Track, tracks
-from fastmh.kernels.slots import require_slots
-from fastmh.kernels.swapping import swap_event
-from fastmh.memory import refusing_memory_errors, resident
+from fastmh.arguments.call import Call
+from fastmh.arguments.comm import ranks_of
+from fastmh.arguments.length import Length
+from fastmh.backend.machine import compile_seconds
+from fastmh.core.events import Event
+from fastmh.ensembles.exchange import swap_event
+from fastmh.ensembles.ladder import LadderTuner
+from fastmh.inputs import whole_number
+from fastmh.memory import refusing_memory_errors
 from fastmh.results.result import Result
-from fastmh.run.agreement import require_same_call
-from fastmh.run.archive import Archive
-from fastmh.run.driver import Driver
+from fastmh.run.buffer import FEWER_DRAWS, draw_bytes, list_quantities
 from fastmh.run.engine import Engine
-from fastmh.run.footprint import FEWER_DRAWS, require_room_for_states, require_room_to_run
-from fastmh.run.identity import describe_call, stored_call
-from fastmh.run.ladder import LadderTuner
-from fastmh.run.length import MOST_STEPS, Length
-from fastmh.run.ranks import Ranks, ranks_of
-from fastmh.run.rounds import Rounds, Stretch
-from fastmh.run.setup import make_request
-from fastmh.run.tape import draw_bytes, list_series
-from fastmh.targets import require_no_underflow
+from fastmh.run.function_values import FunctionValues
+from fastmh.run.measuring import make_recorders
+from fastmh.run.sampling import Goal, Sampler
+from fastmh.run.schedule import MOST_STEPS, Rounds, Schedule
 
 RESERVED_NAMES = ("states", "energy", "specific_heat", "susceptibility", "binder")
 
@@ -85,8 +77,8 @@ def sample(
         Instead of `draws`: run longer and longer rounds until all that is recorded has this effective
         sample size and an R-hat below 1.01. With neither, it is 1000, and `max_seconds` is 60.
     max_seconds : float
-        Stop after this long, not counting set-up and compiling, and return what there is. Without a store,
-        the warm-up is cut short if it would leave no time for draws.
+        Stop after this long, not counting set-up and compiling, and return what there is. The warm-up is cut
+        short if it would leave no time for draws, unless it was given and there is a store.
     chains : int
         The default is at least 4, and depends on the target but not on the machine.
     move : move or list of moves
@@ -128,79 +120,51 @@ def sample(
     """
     with ranks_of(comm) as ranks, refusing_memory_errors(FEWER_DRAWS):
         length, compiled = Length.parse(draws, min_ess, thin, warmup, max_seconds), compile_seconds()
-        length.seconds = -ranks.greatest([-length.seconds])[0]
         values, mode = temperatures.parse(temperature)
         observables, pairs = _observables(observables, pair_observables)
-        path = None if store is None else _store_path(store)
-        stored = stored_call(path) if ranks.leads else {}
-        seed = int(stored["rng"]) if rng is None and str(stored.get("rng")).isdecimal() else seed_from(rng)
-        stored, seed = ranks.broadcast((stored, seed))
-
-        threads = ranks.default_threads() if threads is None else threads
-        request = make_request(
-            target, start, starts=starts, chains=chains, args=args, move=move, acceptance=acceptance,
-            threads=threads, temperatures=values, seed=seed, bounds=bounds, tempering=mode == "tempering",
-            paired=bool(pairs), rank=ranks.rank, ranks=ranks.size,
+        call = Call(ranks, store, rng, repr(temperature) if mode == "tempering" else values.tolist())
+        inherited = call.inherited_temperatures
+        simulation = call.simulation(
+            target, start, threads, starts=starts, chains=chains, args=args, bounds=bounds, move=move,
+            acceptance=acceptance, temperatures=values if inherited is None else inherited,
+            tempering=mode == "tempering", paired=bool(pairs),
             observables=[(f, 1) for f in observables.values()] + [(f, 2) for f in pairs.values()],
         )  # fmt: skip
-        if pairs and (request.chains or 0) % 2:
-            raise ValueError(f"pair_observables need an even number of chains, not {request.chains}")
-        require_slots(request)
-        resident_before = resident()
-        layout = layout_for(request)
-        states_every = _states_every(layout.keeps_states if keep_states is None else keep_states)
+        plan, system = simulation.plan, simulation.system
+
+        default = call.inherited.get("keep_states", plan.keeps_states)
+        states_every = _states_every(default if keep_states is None else keep_states)
         if states_every * length.thin > MOST_STEPS:
             raise ValueError(f"keep_states={keep_states} and thin={thin} put states over 2**60 steps apart")
-        recorded = tracks(layout, observables, pairs, states_every)
-        engine = _engine(layout, ranks, recorded, temperature)
-        series, archive = list_series(layout, recorded), None
-        warmup = length.warmup_or(stored.get("warmup"))
+        recorders = make_recorders(simulation, observables, pairs, states_every)
+        quantities = list_quantities(simulation, recorders)
+        swaps: list[Event] = [swap_event(system, plan.swap_interval)] if mode == "tempering" else []
+        tuners = [LadderTuner(system)] if swaps and temperature.tuned and inherited is None else []
+        checks = FunctionValues(simulation, recorders[0], [*observables, *pairs]) if call.path else None
+        engine = Engine(simulation, ranks, checks, [*swaps, *recorders], tuners)
 
-        if path is not None or ranks.size > 1:
-            identity = describe_call(layout, temperature, observables, pairs)
-            identity.update(thin=length.thin, warmup=warmup, min_ess=length.min_ess, keep_states=states_every)
-            where = path and os.path.normpath(path)
-            require_same_call(ranks, layout, {**identity, "draws": length.draws, "store": where})
-            archive = None if path is None else Archive(path, identity, layout.slots, series, ranks)
-        if not ranks.first(layout.slots.busy_ranks, stored=path is not None):
+        warmup = length.warmup_or(call.stored.identity.get("warmup"))
+        plain: dict[str, Any] = {
+            "observables": sorted(observables),
+            "pair_observables": sorted(pairs),
+            "warmup": warmup,
+        }
+        plain |= {"thin": length.thin, "min_ess": length.min_ess, "keep_states": states_every}
+        if not (run := call.run(engine, progress, plain, length.draws)):
             return None
-        held, each = 0 if path else length.draws or 0, draw_bytes(series, len(values)) // ranks.size
-        # Rounds keep the state that the last one ended in.
-        require_room_to_run(layout, resident_before, held, each, copies=length.draws is None)
-        require_room_for_states(layout, ranks, everything=path is not None)
-        facts = {"mode": mode, "states_every": states_every}
-        driver = Driver(
-            engine, ranks, recorded, series, archive, facts, compile_seconds() - compiled, progress
+        size = draw_bytes(quantities)
+        # Rounds keep a copy of the state that the last one ended in. A store takes the draws as they come.
+        call.require_room(
+            simulation, length.draws is None, 0 if call.path else length.draws or 0, size // ranks.size
         )
-        result = _run(driver, length, warmup)
-        if result is not None:
-            require_no_underflow(target, result.energy)
-        return result
-
-
-def _engine(layout: Layout, ranks: Ranks, recorded: list[Track], temperature: Any) -> Engine:
-    events: list[Event] = [track.recorder for track in recorded]
-    if not layout.request.tempering:
-        return Engine(layout, ranks, events, [])
-    return Engine(
-        layout, ranks, [swap_event(layout), *events], [LadderTuner(layout)] if temperature.tuned else []
-    )
-
-
-def _run(driver: Driver, length: Length, warmup: int | None) -> Result | None:
-    if length.min_ess is not None:
-        layout = driver.engine.layout
-        size = draw_bytes(driver.series, layout.slots.temperatures)
-        rounds = Rounds(length.min_ess, length.thin, layout.slots.chains, size, layout.first_round)
-        return driver.run(rounds.first(warmup), rounds, length.seconds, length.warmup is not None)
-    stretch = Stretch(warmup or 0, length.thin, length.draws or 0)
-    return driver.run(stretch, None, length.seconds, length.warmup is not None)
-
-
-def _store_path(store: Any) -> Path:
-    if not isinstance(store, str | os.PathLike) or not os.fspath(store):
-        raise ValueError(f"store={store!r} must be the path of a directory")
-    return Path(store).expanduser().absolute()
+        if length.min_ess is None:
+            schedule, rounds = Schedule(warmup or 0, length.thin, length.draws or 0), None
+        else:
+            rounds = Rounds(length.min_ess, length.thin, simulation.slots.chains, size, plan.first_round)
+            schedule = rounds.first(warmup)
+        facts = {"mode": mode, "states_every": states_every}
+        sampler = Sampler(run, recorders, quantities, facts, compile_seconds() - compiled)
+        return sampler.sample(Goal(schedule, rounds, warmup_given=length.warmup is not None), length.seconds)
 
 
 def _observables(single: Any, paired: Any) -> tuple[dict[str, Any], dict[str, Any]]:

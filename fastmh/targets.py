@@ -28,11 +28,42 @@ class Function:
             )
 
     def __call__(self, x: Any, *args: Any) -> Any:
-        value = self.function(x, *args)
-        if self.form == "energy":
-            return value
         with np.errstate(divide="ignore", invalid="ignore"):
-            return -(np.log(value) if self.form == "density" else value)
+            return self.as_energy()(x, *args)
+
+    def as_energy(self) -> Callable[..., Any]:
+        """The energy as a plain function, which can be compiled."""
+        function = self.function
+
+        def of_log_density(x: Any, *args: Any) -> Any:
+            return -function(x, *args)
+
+        def of_density(x: Any, *args: Any) -> Any:
+            return -np.log(function(x, *args))
+
+        return {"energy": function, "log density": of_log_density, "density": of_density}[self.form]
+
+    def energy_gradient(
+        self, gradient: Callable[..., Any], its_args: tuple[Any, ...], args: tuple[Any, ...]
+    ) -> Callable[[Any], Any]:
+        """The gradient of the energy, from that of the function."""
+        function = self.function
+
+        def of_energy(x: Any) -> Any:
+            return gradient(x, *its_args)
+
+        def of_log_density(x: Any) -> Any:
+            return -np.asarray(gradient(x, *its_args))
+
+        def of_density(x: Any) -> Any:
+            # The gradient gets a copy, since it may change its argument.
+            return -np.asarray(gradient(x + 0.0, *its_args)) / function(x, *args)
+
+        return {"energy": of_energy, "log density": of_log_density, "density": of_density}[self.form]
+
+
+def as_function(target: Any) -> Function:
+    return target if isinstance(target, Function) else Function(target, "energy")
 
 
 def require_no_underflow(target: Any, energies: Any) -> None:

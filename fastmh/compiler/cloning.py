@@ -4,11 +4,12 @@ import builtins
 import copy
 import functools
 from collections.abc import Callable, Mapping
-from types import CellType, CodeType, FunctionType
+from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from fastmh.compiler import jitted
 from fastmh.compiler.capture import Capture, Part
 
 
@@ -19,6 +20,17 @@ class StandIn:
         return vars(self)["__call__"](*args, **keywords)
 
 
+class ModuleView:
+    """A module whose attributes are passed through `convert`."""
+
+    def __init__(self, module: ModuleType, convert: Callable[[Any], Any]) -> None:
+        self._module, self._convert = module, convert
+
+    def __getattr__(self, name: str) -> Any:
+        found = vars(self)[name] = self._convert(getattr(self._module, name))
+        return found
+
+
 def copy_data(part: Part) -> Any:
     return copy.deepcopy(part.value) if part.kind == "array" else part.value
 
@@ -27,6 +39,13 @@ def bare_function(code: CodeType, extra_builtins: Mapping[str, Any] | None = Non
     """A function with this code, whose globals and cells are yet to be filled by `set_variables`."""
     namespace = {"__builtins__": {**vars(builtins), **(extra_builtins or {})}, "__name__": __name__}
     return FunctionType(code, namespace, closure=tuple(CellType() for _ in code.co_freevars))
+
+
+def _in_python(function: Part) -> FunctionType:
+    code = function.value
+    if function.jitted:
+        return bare_function(jitted.with_wide_integers(code, code.co_filename), jitted.BUILTINS)
+    return bare_function(code)
 
 
 def set_variables(function: FunctionType, variables: Mapping[tuple[str, str], Any]) -> None:
@@ -61,7 +80,7 @@ class Clone:
         self,
         capture: Capture,
         leaf: Callable[[Part], Any] = copy_data,
-        make_function: Callable[[Part], FunctionType] = lambda part: bare_function(part.value),
+        make_function: Callable[[Part], FunctionType] = _in_python,
     ) -> None:
         self._leaf, self._make_function = leaf, make_function
         self.values: dict[int, Any] = {}

@@ -11,7 +11,7 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic, overload_attribute, register_model
 from numba.np.random.generator_core import next_double, next_uint32, next_uint64
 
-from fastmh.compiler.table import WORD, WordPointerModel
+from fastmh.backend.table import WORD, WordPointerModel
 from fastmh.simd import inline, next_bits
 from fastmh.simd.options import by_type
 from fastmh.simd.random import STREAM_WORDS
@@ -64,6 +64,18 @@ def load_generator(rng: Any, saved: np.ndarray, row: int) -> None:
 @inline
 def save_generator(rng: Any, saved: np.ndarray, row: int) -> None:
     _copy(_row(saved, row), _words(rng))
+
+
+class AsCompiled(np.random.Generator):
+    """NumPy's generator, but with the compiled one's values where the two only share their distributions."""
+
+    def integers(  # type: ignore[override]
+        self, low: Any, high: Any = None, size: Any = None, dtype: Any = np.int64, endpoint: bool = False
+    ) -> Any:
+        return np.asarray(super().integers(low, high, size, endpoint=endpoint)).astype(dtype)[()]
+
+    def multivariate_normal(self, mean: Any, cov: Any) -> Any:  # type: ignore[override]
+        return super().multivariate_normal(mean, cov, method="cholesky")
 
 
 def load_numpy(rng: np.random.Generator, words: np.ndarray) -> np.random.Generator:

@@ -1,20 +1,20 @@
-"""The kernel that calls a scalar function for each lane in turn."""
+"""Calling a user's function for one lane at a time: getting its inputs, and storing what it returns."""
 
 from typing import Any
 
 import numpy as np
 from numba.core import types
+from numba.core.imputils import impl_ret_borrowed
+from numba.extending import intrinsic
 
-from fastmh.compiler.routine import allocating_kernel
-from fastmh.simd.options import by_type
+from fastmh.backend.args import Args, Array
+from fastmh.backend.kernel import allocating_kernel
+from fastmh.compiler.generic import SCALARS, generic
 
 
-def take(sources: Any, copies: Any, lane: int) -> Any:
+@generic
+def take(sources: Any, copies: Any, lane: Any) -> Any:
     """One lane of each source, as a tuple of scalars and fresh copies, since the function may change them."""
-
-
-@by_type(take)
-def _take(sources: Any, copies: Any, lane: Any) -> Any:
     if len(sources) > 1:
         return lambda sources, copies, lane: (
             take(sources[:1], copies[:1], lane) + take(sources[1:], copies[1:], lane)
@@ -37,30 +37,95 @@ def _take(sources: Any, copies: Any, lane: Any) -> Any:
     return copy
 
 
-def put(output: Any, lane: int, value: Any) -> None:
+@generic
+def rows_of(arrays: Any, lane: Any) -> Any:
+    """`arrays[lane]`, of an array or of each in a tuple."""
+    if isinstance(arrays, types.Array):
+        return lambda arrays, lane: arrays[lane]
+    if len(arrays) == 1:
+        return lambda arrays, lane: (arrays[0][lane],)
+    return lambda arrays, lane: (arrays[0][lane],) + rows_of(arrays[1:], lane)  # noqa: RUF005
+
+
+@generic
+def put(output: Any, lane: Any, value: Any) -> Any:
     """Write a number, array, list or tuple to one lane of the output."""
 
-
-@by_type(put)
-def _put(output: Any, lane: Any, value: Any) -> Any:
-    def put_scalar(output: Any, lane: int, value: Any) -> None:
+    def put_number(output: Any, lane: int, value: Any) -> None:
         output.flat[lane] = value
 
-    def put_many(output: Any, lane: int, value: Any) -> None:
+    def put_array(output: Any, lane: int, value: Any) -> None:
         values, lanes = np.asarray(value), output.shape[-1]
         if values.size * lanes != output.size:
             raise ValueError("a function's result changed its shape")
         for i, each in enumerate(values.flat):
             output.flat[i * lanes + lane] = each
 
-    return put_scalar if isinstance(value, types.Number | types.Boolean) else put_many
+    return put_number if isinstance(value, SCALARS) else put_array
+
+
+@generic
+def put_state(output: Any, lane: Any, value: Any) -> Any:
+    """`put`, which also returns False for NaN, or if integers changed a value. That is slower to compile."""
+    may_round = isinstance(output.dtype, types.Float)
+
+    def put_number(output: Any, lane: int, value: Any) -> bool:
+        flat = output.flat
+        flat[lane] = value
+        return (value if may_round else flat[lane]) == value
+
+    def put_array(output: Any, lane: int, value: Any) -> bool:
+        values, flat, lanes = np.asarray(value), output.flat, output.shape[-1]
+        if values.size * lanes != output.size:
+            raise ValueError("the Proposal gave a state of another shape")
+        # Counting vectorises better than `and`.
+        source, changed = values.flat, 0
+        for i in range(values.size):
+            at, each = i if lanes == 1 else i * lanes + lane, source[i]
+            flat[at] = each
+            changed += (each if may_round else flat[at]) != each
+        return changed == 0
+
+    return put_number if isinstance(value, SCALARS) else put_array
+
+
+@generic
+def with_log_ratio(result: Any, paired: Any) -> Any:
+    """What a proposal returned, as (y, log_ratio). `paired`, which is compiled in, says that it has both."""
+    if not isinstance(paired, types.Literal):
+        return None
+    if not paired.literal_value:
+        return lambda result, paired: (result, 0.0)
+    if isinstance(result[1], SCALARS):
+        return lambda result, paired: (result[0], float(result[1]))
+    return lambda result, paired: (result[0], float(result[1].item()))
+
+
+@intrinsic
+def not_none(typer: Any, value: Any) -> Any:
+    """The value, in a type that numba can index. If it is None, that raises TypeError."""
+    kind = value.type if isinstance(value, types.Optional) else value
+
+    def emit(context: Any, builder: Any, sig: Any, values: Any) -> Any:
+        return impl_ret_borrowed(context, builder, kind, context.cast(builder, values[0], value, kind))
+
+    return kind(value), emit
+
+
+class EachLaneArgs(Args):
+    function: Any  # from `UserFunction.entry`
+    sources: tuple[Array, ...]  # (..., lane)
+    copies: tuple[Array, ...]  # room for one lane of each
+    output: Array
+    busy: Array  # the lane, plus one, while the function runs: that is where it failed, if it does
+    live: int
 
 
 @allocating_kernel
-def each_lane(a: Any, n: int) -> None:
-    """`a.busy` holds the lane, plus one, while the function runs: that is where it failed, if it does."""
-    function, args = a.function
-    for lane in range(a.live):
-        a.busy[0] = lane + 1
-        put(a.output, lane, function(*(take(a.sources, a.copies, lane) + args)))
-    a.busy[0] = 0
+def each_lane(args: EachLaneArgs, _: int) -> None:
+    """Apply the function to each lane that is not padding."""
+    function, extra = args.function
+    for lane in range(args.live):
+        args.busy[0] = lane + 1
+        put(args.output, lane, function(*(take(args.sources, args.copies, lane) + extra)))
+    args.busy[0] = 0

@@ -1,8 +1,8 @@
 """Rolling a graph back into loops, so that the code stays small however many terms there are.
 
 The graph is cut into *statements*: at values that are used in several places, and at the terms of long sums.
-Each writes or adds to a *slot*. Statements with one template make a *run*, which is a loop over tables of
-their leaves.
+Each writes or adds to a *slot*, a place in a scratch array. Statements that differ only in their leaves share
+a template, and make a *run*: one loop, over tables of those leaves.
 """
 
 import enum
@@ -12,9 +12,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from fastmh.backend.table import digest
 from fastmh.compiler.graph import LEAVES, Node, TooLarge
 from fastmh.compiler.operations import EXACT
-from fastmh.compiler.table import digest
 from fastmh.compiler.templates import CONSTANT, SLOT, Template, cost_of, sources_of, template_of
 from fastmh.compiler.terms import split_terms, summands, use_counts, without_walls
 
@@ -39,12 +39,15 @@ class Column:
 
 @dataclass(frozen=True)
 class Run:
+    """A loop over `count` statements. `leaves` says where each reads, and `targets` where it writes."""
+
     template: Template
     effect: Effect
     count: int
     leaves: tuple[Column, ...]
     targets: Column
-    # Adding statements come in segments that share a target.
+    # Statements that add to one target are a segment, and are summed in a register. `edges` has the first
+    # statement of each segment.
     segments: int
     edges: Column
     segment_targets: Column
@@ -52,6 +55,8 @@ class Run:
 
 @dataclass
 class Program:
+    """Runs in the order of execution, with the tables of indices and constants that their columns read."""
+
     runs: list[Run] = field(default_factory=list)
     slots: int = 0
     sums: int = 0  # the first slots, which start at zero
@@ -102,11 +107,8 @@ class Program:
             if source == CONSTANT:
                 columns.append(self.constant_column([nodes[number] for number in numbers]))
             else:
-                columns.append(
-                    self.column(
-                        [slot_of[number] if source == SLOT else nodes[number][2] for number in numbers]
-                    )
-                )
+                places = [slot_of[number] if source == SLOT else nodes[number][2] for number in numbers]
+                columns.append(self.column(places))
         starts = [0]
         if effect in (Effect.ADD, Effect.SUBTRACT) and edges is None:
             starts += [k for k in range(1, len(rows)) if targets[k] != targets[k - 1]]
@@ -192,13 +194,8 @@ def _statements(nodes: list[Node], roots: list[int], effect: Effect) -> tuple[li
         for term, negated in long_sums.get(number, ()):
             if term in slots:
                 nodes.append(("output", term))
-            statements.append(
-                statement(
-                    len(nodes) - 1 if term in slots else term,
-                    Effect.SUBTRACT if negated else Effect.ADD,
-                    number,
-                )
-            )
+            root = len(nodes) - 1 if term in slots else term
+            statements.append(statement(root, Effect.SUBTRACT if negated else Effect.ADD, number))
         if number not in long_sums:
             statements.append(statement(number, Effect.SET, number))
     statements += [
@@ -267,7 +264,7 @@ def value_program(nodes: list[Node], outputs: list[int]) -> Program:
 
 
 def gradient_program(nodes: list[Node], root: int) -> Program:
-    """Each term seeds its own adjoints, so that the terms are visited once and not twice."""
+    """The gradient of a sum is found term by term, so that no term is computed a second time for it."""
     nodes = list(nodes)
     root = without_walls(nodes, root)
     small = sum(map(bool, use_counts(nodes, [root]))) < FEWEST_NODES
@@ -277,6 +274,7 @@ def gradient_program(nodes: list[Node], root: int) -> Program:
 def local_program(nodes: list[Node], root: int, size: int) -> Program | None:
     """Runs whose segment i is the terms that coordinate i touches; or None if that would save little."""
     nodes = list(nodes)
+    # A sweep over all coordinates may cost this many nodes: half of what recounting would, or 64 energies.
     budget = min(size / 2, 64) * sum(map(bool, use_counts(nodes, [root])))
     touching: dict[Template, list[tuple[int, list[int]]]] = defaultdict(list)
     for term in split_terms(nodes, root):

@@ -1,6 +1,7 @@
 """A user's function as captured for one run: its arguments, its effects, and why it may need Python."""
 
 import contextlib
+import functools
 import inspect
 import linecache
 import warnings
@@ -11,13 +12,13 @@ import cachetools
 import numpy as np
 from numba.core.compiler_lock import global_compiler_lock
 
+from fastmh.backend.table import Blocked, Entry
 from fastmh.compiler.bytecode import usage_of
 from fastmh.compiler.capture import Capture
 from fastmh.compiler.cloning import Clone, call_quietly
 from fastmh.compiler.closures import NotCompilable, closure_entry
 from fastmh.compiler.effects import Effects, observe_effects
 from fastmh.compiler.fingerprint import fingerprint_captured
-from fastmh.compiler.table import Blocked, Entry
 from fastmh.errors import SlowPathWarning, caller_level
 
 Known = TypeVar("Known")
@@ -26,7 +27,7 @@ REMEDY = (
     "write out a SciPy distribution's formula, and pass data as arrays."
 )
 
-# Its size is counted in nodes of recorded graphs.
+# What this process has found out about functions. An entry weighs 2000, plus the nodes of its graph if any.
 _known: cachetools.LRUCache[Any, Any] = cachetools.LRUCache(
     2_000_000, lambda found: getattr(found, "nodes", 0) + 2000
 )
@@ -54,6 +55,24 @@ def required_parameters(function: Callable[..., Any]) -> int:
     return sum(each.kind <= each.POSITIONAL_OR_KEYWORD and each.default is each.empty for each in parameters)
 
 
+def require_signature(function: Callable[..., Any], count: int, complaint: str) -> None:
+    """Refuse a function that cannot take so many arguments. A built-in one may not say what it takes."""
+    try:
+        signature = inspect.signature(getattr(function, "py_func", function), follow_wrapped=False)
+    except (TypeError, ValueError):
+        return
+    try:
+        signature.bind(*[None] * count)
+    except TypeError as error:
+        raise ValueError(f"{complaint}: {error}") from None
+
+
+def _form(value: Any) -> Any:
+    return (
+        tuple(map(_form, value)) if isinstance(value, tuple) else (np.shape(value), np.asarray(value).dtype)
+    )
+
+
 def args_for(function: Callable[..., Any], inputs: int, args: tuple[Any, ...]) -> tuple[Any, ...]:
     """`args` if the function requires more than its inputs, and otherwise nothing."""
     return args if required_parameters(function) > inputs else ()
@@ -78,12 +97,13 @@ class UserFunction:
         )
         self._aliased = any(map(capture.shares_memory, self.effects.written))
         self._examples, self._given = examples, (function, args)
-        self._size = 1000 + sum(np.size(part.value) for part in capture.parts if part.kind == "array")
-        self._size += sum(getattr(each, "size", 1) for each in examples[0])
+        # A rough measure of a call's work, with 1000 numbers for its overhead; see `seconds`.
+        self._size = 1000 + capture.data_size + sum(getattr(each, "size", 1) for each in examples[0])
         self.known: list[tuple[tuple[Any, ...], np.ndarray]] = []  # inputs, and Python's values
         self._pace = remembered(("pace", capture.key), lambda: [0.0])
         self._own: Callable[..., Any] = lambda *inputs: function(*inputs, *args)
-        # A dispatcher may hold stale globals, and would compile itself only for us to check one value.
+        # A clone runs `@njit` helpers as Python. Their compiled forms may have frozen older values of
+        # globals, or would be compiled only for us to check one value.
         self.python = Clone(capture) if capture.has_dispatchers and not self._aliased else self._own
 
     @property
@@ -94,6 +114,11 @@ class UserFunction:
     @seconds.setter
     def seconds(self, seconds: float) -> None:
         self._pace[0] = seconds / self._size
+
+    def remembered(self, what: str, find: Callable[[], Known]) -> Known:
+        """What `find` gave earlier in the process for the same code and the same types of input."""
+        key = (what, self.capture.key, self.capture.has_dispatchers, _form(self._examples[0]))
+        return remembered(key, find) if self.capture.portable else find()
 
     def has_changed(self) -> bool:
         """Whether its data is no longer what was captured, as may happen before `extend`."""
@@ -107,7 +132,7 @@ class UserFunction:
             np.array_equal(call_quietly(self.python, inputs), value, True) for inputs, value in self.known
         )
 
-    @property
+    @functools.cached_property
     def obstacle(self) -> str | None:
         """What rules out compiling it, whatever numba would say."""
         if self.capture.random:
@@ -120,7 +145,7 @@ class UserFunction:
             return (
                 "it writes to an array that it also reads through another view; slice it inside the function"
             )
-        for code in (part.value for part in self.capture.parts if part.kind == "function"):
+        for code in (part.value for part in self.capture.of_kind("function")):
             if usage_of(code).catches:
                 return (
                     f"{code.co_name} (line {code.co_firstlineno} of {code.co_filename}) catches exceptions, "

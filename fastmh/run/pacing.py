@@ -10,11 +10,11 @@ from typing import Literal
 
 import numpy as np
 
-from fastmh.kernels.layout import Role
-from fastmh.kernels.loop import Loop
-from fastmh.run.clock import Clock
+from fastmh.backend.clock import Clock
+from fastmh.backend.worker import Job
+from fastmh.core.fields import Role
+from fastmh.run.loop import Loop
 from fastmh.run.ranks import Ranks
-from fastmh.run.worker import Job
 
 CHUNK_SECONDS = 0.1
 # Shorter chunks are not worth waking other threads for.
@@ -34,17 +34,18 @@ class Pacer:
 
     def __init__(self, loop: Loop, ranks: Ranks) -> None:
         self.loop, self.ranks = loop, ranks
-        self.clock, self.first_draw = Clock(), 0  # the step that records the first draw of this call
+        self._calls_python, self._team = loop.functions.calls_python, loop.simulation.problem.team
+        self.clock = Clock()
         self.stop: Stop | None = None
         self.step_seconds = self._serial_seconds = math.inf
         self._threaded = False
         self._last_steps = 0
         self._live: dict[str, np.ndarray] = {
             name: np.asarray(array)
-            for name, array in loop.layout.with_role(Role.STATE, Role.DERIVED, Role.OWN).items()
+            for name, array in loop.simulation.fields.with_role(Role.STATE, Role.DERIVED, Role.OWN).items()
         }
         # The size on the fullest rank, so that all ranks make copies or none does.
-        slots, size = loop.layout.slots, sum(array.nbytes for array in self._live.values())
+        slots, size = loop.simulation.slots, sum(array.nbytes for array in self._live.values())
         self._bytes = size // slots.groups * -(-slots.all_groups // slots.busy_ranks)
         # The arrays as they were after the last whole chunk, unless `torn`: then they are in mid-step.
         self.arrays, self.torn = self._live, False
@@ -62,7 +63,7 @@ class Pacer:
 
     def _advance_with_team(self, first: int, last: int) -> None:
         # The first step only shows how long a step takes.
-        with self.loop.layout.request.team.at_work() if self._last_steps else contextlib.nullcontext():
+        with self._team.at_work() if self._last_steps else contextlib.nullcontext():
             self.loop.advance(first, last)
 
     @property
@@ -71,7 +72,7 @@ class Pacer:
         return self.arrays is self._live and not self.torn
 
     def restore(self, arrays: dict[str, np.ndarray]) -> None:
-        """Put saved arrays in the layout, once any chunk that was given up has ended."""
+        """Put saved arrays in the simulation, once any chunk that was given up has ended."""
         if self._given_up is not None:
             self._given_up.done.wait()
         for name, array in self._live.items():
@@ -79,30 +80,37 @@ class Pacer:
         self.arrays, self.torn = self._live, False
 
     def settle(self) -> bool:
-        """Whether the layout holds `arrays` and can be measured at once. It is made to, if it can be."""
+        """Whether the simulation holds `arrays` and can be measured at once. It is made to, if it can be."""
         # Only a chunk of Python has surely ended. Measuring takes about as long as a step.
-        if not self.is_whole and self.loop.layout.calls_python and self.step_seconds < GRACE_SECONDS:
+        if not self.is_whole and self._calls_python and self.step_seconds < GRACE_SECONDS:
             self.restore(self.arrays)
         return self.is_whole
 
-    def advance(self, first: int, limit: int) -> int:
-        """Run one chunk towards `limit`, and return the step reached. That is `first` if it was given up."""
+    def go_on(self) -> None:
+        """Allow another chunk, though time is up."""
+        self.stop = None
+
+    def advance(self, first: int, limit: int, owed: int) -> int:
+        """Run one chunk towards `limit`, and return the step reached. That is `first` if it was given up.
+
+        The clock may run over a little to reach the step `owed`.
+        """
         clock, pending = self.clock, self.ranks.signals.pending
         # A short run has short chunks, so that its warm-up can be cut in time.
         chunk_seconds = min(CHUNK_SECONDS, clock.seconds / 10)
         steps = min(limit - first, max(1, int(min(chunk_seconds / self.step_seconds, 16 * self._last_steps))))
-        copied = self._bytes <= (LARGE_STATE if steps == 1 else SMALL_STATE) or self.loop.layout.calls_python
+        copied = self._bytes <= (LARGE_STATE if steps == 1 else SMALL_STATE) or self._calls_python
         before = {name: array.copy() for name, array in self._live.items()} if copied else None
         (clock.excused,) = self.ranks.greatest([clock.compiling()])
         started = time.perf_counter() - clock.compiling()
-        whole = self._run(first, first + steps, copied)
+        whole = self._run(first, first + steps, copied, owed)
         taken, left = time.perf_counter() - clock.compiling() - started, clock.left()
         # The next chunk should end before the deadline, not merely start before it.
         late = min(16 * taken, max(chunk_seconds, taken / steps)) > left
         seconds, interrupted, terminated, any_late, given_up = self.ranks.greatest(
             [taken, signal.SIGINT in pending, signal.SIGTERM in pending, late, not whole]
         )
-        to_go = self.first_draw - first - steps
+        to_go = owed - first - steps
         near_first_draw = not given_up and to_go > 0 and (to_go - 1) * seconds / steps < OVERTIME_SECONDS
         self.stop = "out of time" if any_late and not near_first_draw else None
         self.stop = "interrupted" if interrupted else "terminated" if terminated else self.stop
@@ -111,25 +119,23 @@ class Pacer:
             return first
         if 4 * steps >= self._last_steps or seconds > CHUNK_SECONDS:
             self.step_seconds, self._last_steps = max(seconds, 1e-6) / steps, steps
-            self._serial_seconds = self.step_seconds * (
-                self.loop.layout.request.team.threads if self._threaded else 1
-            )
+            self._serial_seconds = self.step_seconds * (self._team.threads if self._threaded else 1)
         return first + steps
 
-    def _run(self, first: int, last: int, copied: bool) -> bool:
+    def _run(self, first: int, last: int, copied: bool, owed: int) -> bool:
         """Whether the chunk ran to its end."""
-        if self.loop.layout.calls_python:
+        if self._calls_python:
             return self._run_with_python(first, last)
         self._threaded = (last - first) * self._serial_seconds >= BRIEF_SECONDS
         # A user's loops may take any time at the next state, however brief the steps so far have been.
-        if not self._threaded and not self.loop.layout.calls_numba:
+        if not self._threaded and "numba" not in self.loop.functions.routes:
             self.loop.advance(first, last)
             return True
         job = Job(
             functools.partial(self._advance_with_team if self._threaded else self.loop.advance, first, last)
         )
         pending = self.ranks.signals.pending
-        grace = STEP_OVERTIME_SECONDS if first < self.first_draw else GRACE_SECONDS
+        grace = STEP_OVERTIME_SECONDS if first < owed else GRACE_SECONDS
         patience = time.perf_counter() + max(0, self.clock.left()) + grace
         while not (copied or last - first == 1) or time.perf_counter() < patience:
             try:

@@ -1,0 +1,119 @@
+"""The plan for a user's function."""
+
+import functools
+
+import numpy as np
+
+from fastmh import moves
+from fastmh.compiler.capture import Capture
+from fastmh.core.problem import Problem
+from fastmh.moves._own import OwnMove
+from fastmh.moves.base import Move
+from fastmh.plan.own_states import OwnStates
+from fastmh.run.simulation import Plan
+from fastmh.simd import LANES
+from fastmh.systems.vectors.energy import Energy, start_states
+from fastmh.systems.vectors.system import Vectors
+
+# A function that numba calls chain by chain gains nothing from lanes once it reads this many numbers.
+HEAVY_DATA = 2000
+# Up to here a random walk that has learnt the covariance is as good as anything, and hardest to fool.
+FEW_COORDINATES = 4
+# A `Proposal` copies states out of the lanes and back, which for larger ones costs more than lanes gain.
+MOST_PROPOSED_IN_LANES = 16
+SCATTERED_STATES = 128
+# An annealing ends this far below the differences between good states, so that it also polishes the best.
+COLDEST = 1e-7
+
+
+def plan_function(problem: Problem) -> Plan:
+    given = problem.moves or []
+    # In random order, chains in one vector would have to visit the same coordinates.
+    apart = any(getattr(move, "order", None) == "random" for move in given)
+    if any(isinstance(move, OwnMove) for move in given):
+        states = OwnStates(problem)
+        in_lanes = not apart and _own_moves_suit_lanes(problem, states.starts)
+        energy, system = states.energy_and_system(LANES if in_lanes else 1)
+        in_lanes &= energy.compiled.route == "recorded"
+        chains, lanes = _chains_and_lanes(problem, energy) if in_lanes else (problem.chains or 4, 1)
+        temperature_range = functools.partial(states.temperature_range, energy)
+    else:
+        starts = start_states(problem).astype(float)
+        few = problem.chains and problem.chains * len(problem.temperatures) < 3
+        energy = Energy(problem, starts, 1 if few or apart else LANES)
+        system = functools.partial(Vectors, function=energy, starts=starts)
+        chains, lanes = _chains_and_lanes(problem, energy)
+        temperature_range = functools.partial(_temperature_range, energy, starts[0])
+    chosen = given or _default_moves(energy)
+    first_round, swap_interval = _pace(chosen, energy)
+    return Plan(
+        system,
+        chains,
+        lanes,
+        moves=chosen,
+        temperature_range=lambda system: temperature_range(),
+        first_round=first_round,
+        swap_interval=swap_interval,
+        keeps_states=True,
+        polishes=True,
+    )
+
+
+def _pace(chosen: list[Move], energy: Energy) -> tuple[int, int]:
+    """The steps in the first round, and between swaps. The further a step goes, the fewer."""
+    if any(isinstance(move, moves.Local) and move.attempts is None for move in chosen):
+        return 64, 4
+    trajectories = any(hasattr(move, "gradient") for move in chosen)
+    first_round = 256 if energy.compiled.route == "python" else 512 if trajectories else 1024
+    return first_round, 2 if trajectories else 16
+
+
+def _own_moves_suit_lanes(problem: Problem, starts: np.ndarray) -> bool:
+    """A small real state gains from having its energy in lanes, unless the move is slow."""
+    slots = (problem.chains or LANES) * len(problem.temperatures)
+    if starts.dtype != float or starts[0].size > MOST_PROPOSED_IN_LANES or slots < LANES // 2:
+        return False
+    own = (move for move in problem.moves or () if isinstance(move, OwnMove))
+    return all(isinstance(move, moves.Proposal) and Capture(move.f).transparent for move in own)
+
+
+def _chains_and_lanes(problem: Problem, energy: Energy) -> tuple[int, int]:
+    compiled, temperatures = energy.compiled, len(problem.temperatures)
+    data = energy.size + compiled.user.capture.data_size
+    slow = compiled.route == "python" or (compiled.route == "numba" and data > HEAVY_DATA)
+    chains = problem.chains or (
+        4 if slow or temperatures >= LANES else LANES if temperatures > 1 else 2 * LANES
+    )
+    # numba's route is per chain anyway, so few chains do better as a block, and a thread, each.
+    few = compiled.route == "numba" and chains * temperatures < 2 * LANES
+    return chains, 1 if slow or few else compiled.lanes
+
+
+def _default_moves(energy: Energy) -> list[Move]:
+    """Trajectories, where there is a gradient; and always a move that needs none, for where it misleads."""
+    recorded = energy.compiled.recorded
+    if recorded is None or energy.size <= FEW_COORDINATES:
+        return [moves.RandomWalk()]
+    from fastmh.moves.hamiltonian import PartneredHamiltonian
+
+    partner = moves.RandomWalk() if recorded.local(energy.size) is None else moves.SingleSite()
+    return [partner] if recorded.gradient is None else [partner, PartneredHamiltonian()]
+
+
+def _temperature_range(energy: Energy, start: np.ndarray) -> tuple[float, float]:
+    """The ends of an annealing, from the energies of states scattered in the bounds or about the start."""
+    boxed, reach = np.isfinite(energy.high - energy.low), 2 * (np.abs(start) + 1)
+    low = np.where(boxed, energy.low, np.maximum(energy.low, start - reach))
+    high = np.where(boxed, energy.high, np.minimum(energy.high, start + reach))
+    scattered = np.random.default_rng(0).uniform(low, high, (SCATTERED_STATES, *start.shape))
+    # Most of the box may be forbidden; if so, draw the states in towards the start.
+    for shrink in np.geomspace(1, 1e-6, 13):
+        energies = energy.at((start + shrink * (scattered - start)).reshape(SCATTERED_STATES, -1))
+        energies = energies[np.isfinite(energies)]
+        if len(energies) >= SCATTERED_STATES // 4 and np.ptp(energies) > 0:
+            break
+    else:
+        return 1.0, COLDEST
+    lowest, lower, middle = np.quantile(energies, [0.0, 0.25, 0.5])
+    hot = (middle - lowest or np.ptp(energies)) / np.sqrt(start.size)
+    return float(hot), float(min(hot, (lower - lowest or hot) / start.size) * COLDEST)
