@@ -20,7 +20,7 @@ from fastmh.results.result import Result
 from fastmh.run.buffer import FEWER_DRAWS, draw_bytes, list_quantities
 from fastmh.run.engine import Engine
 from fastmh.run.function_values import FunctionValues
-from fastmh.run.measuring import make_recorders
+from fastmh.run.measurements import make_recorders
 from fastmh.run.sampling import Goal, Sampler
 from fastmh.run.schedule import MOST_STEPS, Rounds, Schedule
 

@@ -40,7 +40,7 @@ def test_one_step_keeps_the_distribution(case):
 
 def test_threads_do_not_change_the_bits(case, monkeypatch):
     # Chunks this short would otherwise stay on one thread.
-    monkeypatch.setattr("fastmh.run.pacing.BRIEF_SECONDS", 0.0)
+    monkeypatch.setattr("fastmh.run.pacer.BRIEF_SECONDS", 0.0)
     at_work, in_parallel = Team.at_work, []
 
     @contextlib.contextmanager

@@ -12,7 +12,7 @@ import numpy as np
 
 from fastmh import memory, store
 from fastmh.arguments.problem import make_problem
-from fastmh.compiler.cloning import call_quietly
+from fastmh.compiler.clone import call_quietly
 from fastmh.compiler.fingerprint import fingerprint
 from fastmh.core.fields import Role
 from fastmh.core.slots import require_slots

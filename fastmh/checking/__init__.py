@@ -77,7 +77,7 @@ def check(
     False
     """
     from fastmh.checking.balance import judge_balance
-    from fastmh.checking.walking import Walk
+    from fastmh.checking.walk import Walk
 
     temperatures, seed = np.array([positive_number("temperature", temperature)]), seed_from(rng)
     problem = make_problem(

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import special
 
 from fastmh.checking.reference import FEWEST_CHANGES, Reference, Untestable, are_continuous
-from fastmh.checking.walking import MOST_ELEMENTS, Log, Walk, copied, patiently
+from fastmh.checking.walk import MOST_ELEMENTS, Log, Walk, copied, patiently
 from fastmh.moves._own.function import first_array, shown
 
 FALSE_ALARMS = 1e-4

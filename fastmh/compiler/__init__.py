@@ -4,13 +4,11 @@
 chooses the first of three routes on which the function gives what it does in Python:
 
 recorded
-    The function runs once on symbols (`recording`, `symbolic`, `libraries`, `branches`), which leaves a
-    `graph` of `operations`. `precision` simplifies that, `rolling` finds its loops, and `emitting` writes
-    vector code for its value, its gradient, or the `terms` of one coordinate.
+    The function runs once on symbols (`trace`, `symbolic`, `libraries`, `branches`), which leaves a `graph`
+    of `operations`. `precision` simplifies that, `loops` finds its loops, and `codegen` writes vector code
+    for its value, its gradient, or the `terms` of one coordinate.
 numba
-    numba compiles it (`closures`) to be called for one lane at a time (`per_lane`). Where numba differs from
-    Python, `rewriting` puts `arithmetic` and `idioms` in. A move's `rng` is in `generator`, with its methods
-    in `variates`, `distributions` and `choices`.
+    numba compiles it (`fallback`), to be called for one lane at a time.
 python
     It is called as it is.
 """

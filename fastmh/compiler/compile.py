@@ -10,10 +10,10 @@ import numpy as np
 from fastmh.backend.kernel import python_routine
 from fastmh.backend.routine import Routine
 from fastmh.backend.table import Blocked, per_block
-from fastmh.compiler import rolling
-from fastmh.compiler.cloning import call_quietly
-from fastmh.compiler.emitting import routine_for
-from fastmh.compiler.per_lane import EachLaneArgs, each_lane
+from fastmh.compiler import loops
+from fastmh.compiler.clone import call_quietly
+from fastmh.compiler.codegen import routine_for
+from fastmh.compiler.fallback.per_lane import EachLaneArgs, each_lane
 from fastmh.compiler.recorded import Recorded, find_recorded
 from fastmh.compiler.user import UserFunction
 from fastmh.compiler.verify import Route, choose_route, is_close, largest, rounding_of
@@ -212,7 +212,7 @@ class Compiled:
         return call
 
     def program_routine(
-        self, program: rolling.Program, what: str, inputs: list[Blocked], output: Blocked, host: Host
+        self, program: loops.Program, what: str, inputs: list[Blocked], output: Blocked, host: Host
     ) -> Routine:
         assert self.recorded is not None
         return routine_for(

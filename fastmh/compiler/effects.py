@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastmh.compiler.capture import Capture, Part
-from fastmh.compiler.cloning import Clone, call_quietly
+from fastmh.compiler.clone import Clone, call_quietly
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from fastmh.backend.kernel import call
 from fastmh.backend.routine import Routine
 from fastmh.backend.table import Entry, Reader, WordPointerModel, digest, read_word
 from fastmh.compiler.compile import Compiled, Host
-from fastmh.compiler.generic import generic
+from fastmh.compiler.fallback.generic import generic
 from fastmh.compiler.graph import Node
 from fastmh.compiler.templates import CONSTANT, Template, backward, forward, selects, sources_of, template_of
 from fastmh.simd import LANES, lanewise, load

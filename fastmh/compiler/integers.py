@@ -14,7 +14,7 @@ import numpy as np
 
 from fastmh.compiler.bytecode import usage_of
 from fastmh.compiler.capture import LIBRARIES, Capture, package_of
-from fastmh.compiler.cloning import Clone, ModuleView, copy_data
+from fastmh.compiler.clone import Clone, ModuleView, copy_data
 
 DOES_NOT_FIT = (
     "the move gave a value that an array of integers cannot hold, such as a fraction. For real states, give "

@@ -10,7 +10,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from fastmh.compiler.cloning import ModuleView
+from fastmh.compiler.clone import ModuleView
 from fastmh.compiler.graph import NotRecordable, Symbol, TooLarge, choose, is_boolean
 from fastmh.compiler.symbolic import (
     LARGEST_ARRAY,

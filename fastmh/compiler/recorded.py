@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from fastmh.compiler import rolling
+from fastmh.compiler import loops
 from fastmh.compiler.capture import Capture
 from fastmh.compiler.fingerprint import fingerprint
 from fastmh.compiler.graph import TooLarge
-from fastmh.compiler.recording import Recording, Shape, record
+from fastmh.compiler.trace import Recording, Shape, record
 from fastmh.compiler.user import forget, remembered
 
 
@@ -26,17 +26,17 @@ class Recorded:
 
     def __init__(self, recording: Recording) -> None:
         self.recording, self.nodes = recording, len(recording.nodes)
-        self.values = rolling.value_program(recording.nodes, recording.outputs)
-        self.local: Callable[[int], rolling.Program | None] = functools.cache(self._local)
+        self.values = loops.value_program(recording.nodes, recording.outputs)
+        self.local: Callable[[int], loops.Program | None] = functools.cache(self._local)
 
     @functools.cached_property
-    def gradient(self) -> rolling.Program | None:
+    def gradient(self) -> loops.Program | None:
         nodes, (root,) = self.recording.nodes, self.recording.outputs
-        return _unless_too_large(lambda: rolling.gradient_program(nodes, root))
+        return _unless_too_large(lambda: loops.gradient_program(nodes, root))
 
-    def _local(self, size: int) -> rolling.Program | None:
+    def _local(self, size: int) -> loops.Program | None:
         nodes, (root,) = self.recording.nodes, self.recording.outputs
-        return _unless_too_large(lambda: rolling.local_program(nodes, root, size))
+        return _unless_too_large(lambda: loops.local_program(nodes, root, size))
 
 
 def find_recorded(

@@ -15,9 +15,9 @@ from numba.core.compiler_lock import global_compiler_lock
 from fastmh.backend.table import Blocked, Entry
 from fastmh.compiler.bytecode import usage_of
 from fastmh.compiler.capture import Capture
-from fastmh.compiler.cloning import Clone, call_quietly
-from fastmh.compiler.closures import NotCompilable, closure_entry
+from fastmh.compiler.clone import Clone, call_quietly
 from fastmh.compiler.effects import Effects, observe_effects
+from fastmh.compiler.fallback.closures import NotCompilable, closure_entry
 from fastmh.compiler.fingerprint import fingerprint_captured
 from fastmh.errors import SlowPathWarning, caller_level
 

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fastmh.compiler.cloning import call_quietly
+from fastmh.compiler.clone import call_quietly
 from fastmh.compiler.user import UserFunction, refusal
 from fastmh.errors import EnergyError
 

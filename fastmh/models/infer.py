@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmh.compiler.cloning import call_quietly
+from fastmh.compiler.clone import call_quietly
 from fastmh.compiler.compile import as_given
 from fastmh.compiler.user import args_for
 from fastmh.models.spaces.base import Order

@@ -11,7 +11,7 @@ from fastmh.backend.routine import Routine
 from fastmh.core.mover import Mover
 from fastmh.core.random import Draws, RandomBuffer, random_buffer
 from fastmh.simd import LANES, gather, lanewise, next_bits
-from fastmh.simd.prefetching import prefetch
+from fastmh.simd.hints import prefetch
 from fastmh.simd.random import pick
 from fastmh.simd.value import Value
 from fastmh.systems.sites.neighbours import Tables, links_of, neighbour_of

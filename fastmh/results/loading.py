@@ -13,7 +13,7 @@ from fastmh.results.annealed import Annealed, stored_annealing
 from fastmh.results.record import About, Record
 from fastmh.results.result import Result
 from fastmh.store.files import CHECKPOINT, StorePath, are_counts, damaged, is_count
-from fastmh.store.reading import TAPE, read_with
+from fastmh.store.reader import TAPE, read_with
 
 # Last states up to this size are read at once, so that they outlast any later change to the store.
 _EAGER_BYTES = 1 << 26

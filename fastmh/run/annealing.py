@@ -9,7 +9,7 @@ from fastmh.results.annealed import Annealed, stored_annealing
 from fastmh.run.driver import Run, Task
 from fastmh.run.engine import EngineState, Leg
 from fastmh.run.handover import Handover
-from fastmh.run.pooling import pool
+from fastmh.run.pool import pool
 
 # Moves are tuned in about this many windows. More would follow the cooling better, but see fewer steps.
 WINDOWS, SHORTEST_WINDOW = 200, 8

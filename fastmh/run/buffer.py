@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastmh.memory import require_memory
-from fastmh.run.pooling import assemble
+from fastmh.run.pool import assemble
 from fastmh.run.ranks import Ranks
 from fastmh.run.recorder import Recorder, item_shape
 from fastmh.run.schedule import Schedule

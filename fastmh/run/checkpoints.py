@@ -15,7 +15,7 @@ from fastmh.run.ranks import Ranks
 from fastmh.run.simulation import Simulation
 from fastmh.store.checkpoint import read_checkpoint
 from fastmh.store.files import CHECKPOINT, damaged
-from fastmh.store.locking import require_writer
+from fastmh.store.lock import require_writer
 
 # Checkpoints come at least this far apart, then further as the run ages, and never cost over 1/30 of it.
 SHORTEST_GAP, USUAL_GAP, COST_FACTOR = 1.0, 60.0, 30

@@ -13,7 +13,7 @@ from fastmh.core.tuning import Tuner
 from fastmh.run.audit import Auditor
 from fastmh.run.function_values import PREFIX, FunctionValues, require_same_energies
 from fastmh.run.loop import Loop
-from fastmh.run.pacing import Pacer
+from fastmh.run.pacer import Pacer
 from fastmh.run.ranks import Ranks
 from fastmh.run.simulation import Simulation
 from fastmh.run.tuning import Tuning, window_around

@@ -9,7 +9,7 @@ import numpy as np
 from fastmh.results.record import DEFINITIONS, About, Record
 from fastmh.run.buffer import DrawBuffer, Quantity
 from fastmh.run.engine import EngineState
-from fastmh.run.pooling import pool
+from fastmh.run.pool import pool
 from fastmh.run.ranks import Ranks
 from fastmh.run.schedule import Schedule
 from fastmh.run.simulation import Simulation

@@ -19,7 +19,7 @@ from fastmh.run.engine import Leg
 from fastmh.run.handover import warn_of_retired
 from fastmh.run.recorder import Recorder
 from fastmh.run.recording import Recording, make_record
-from fastmh.run.resuming import Resumed, resume
+from fastmh.run.resume import Resumed, resume
 from fastmh.run.schedule import MOST_STEPS, Rounds, Schedule
 from fastmh.run.stored_draws import StoredDraws
 from fastmh.run.underflow import require_enough_digits

@@ -11,7 +11,7 @@ import threadpoolctl
 from fastmh.core.events import NEVER, Event
 from fastmh.core.fields import Role, lanes_first
 from fastmh.core.tuning import Tuner, Window
-from fastmh.run.pooling import pool
+from fastmh.run.pool import pool
 from fastmh.run.ranks import Ranks
 from fastmh.run.recorder import Recorder, item_shape
 from fastmh.run.simulation import Simulation

@@ -1,10 +1,10 @@
 """The format on disk: Zarr arrays of draws, and a checkpoint that says how many of them are true."""
 
-from fastmh.store.appending import Appender
+from fastmh.store.appender import Appender
 from fastmh.store.checkpoint import Checkpoint
 from fastmh.store.chunks import Column
 from fastmh.store.lazy import StoredArray
-from fastmh.store.reading import Stored, read
-from fastmh.store.writing import Writer
+from fastmh.store.reader import Stored, read
+from fastmh.store.writer import Writer
 
 __all__ = ["Appender", "Checkpoint", "Column", "Stored", "StoredArray", "Writer", "read"]

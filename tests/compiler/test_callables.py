@@ -15,7 +15,7 @@ import scipy.special
 from numpy import zeros
 
 import fastmh
-from fastmh.compiler.cloning import call_quietly
+from fastmh.compiler.clone import call_quietly
 from fastmh.compiler.compile import Compiled
 from tests.compiler.routes import compile_by, values
 

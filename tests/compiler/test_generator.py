@@ -4,8 +4,8 @@ import numba
 import numpy as np
 import pytest
 
-import fastmh.compiler.choices  # noqa: F401
-from fastmh.compiler import generator
+import fastmh.compiler.fallback.choices  # noqa: F401
+from fastmh.compiler.fallback import generator
 
 SCALES, ROWS, WEIGHTS = np.array([0.5, 1.0, 2.0]), np.arange(8).reshape(4, 2), np.array([0.5, 0.0, 0.2, 0.3])
 

@@ -10,8 +10,8 @@ import pytest
 from numba.core.errors import TypingError
 
 import fastmh
-import fastmh.compiler.choices
-from fastmh.compiler import generator
+import fastmh.compiler.fallback.choices
+from fastmh.compiler.fallback import generator
 from tests.compiler.test_generator import seeded
 
 NAN, INF = np.nan, np.inf

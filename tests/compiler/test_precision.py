@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fastmh
-from fastmh.compiler.cloning import call_quietly
+from fastmh.compiler.clone import call_quietly
 from tests.compiler.routes import compile_by, run_program, values
 
 BIG, SEVENTH = 1.5 * 2.0**52, 1 / 7

@@ -9,7 +9,7 @@ from numba.core.compiler_lock import global_compiler_lock
 
 import fastmh
 from fastmh.backend import clock
-from fastmh.run import pacing
+from fastmh.run import pacer
 from tests.harness import assert_same_bits
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastmh.SlowPathWarning")
@@ -19,7 +19,7 @@ SETTINGS = {"start": 0.0, "chains": 1, "move": fastmh.moves.RandomWalk(1), "rng"
 @pytest.fixture
 def now(monkeypatch):
     now = [0.0]
-    for module in (clock, pacing):
+    for module in (clock, pacer):
         monkeypatch.setattr(module, "time", types.SimpleNamespace(perf_counter=lambda: now[0]))
     return now
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fastmh
-from fastmh.run.pacing import Pacer
+from fastmh.run.pacer import Pacer
 from fastmh.store import checkpoint
 from tests.cases.functions import wells
 from tests.harness import assert_same_bits

@@ -14,7 +14,7 @@ import pytest
 
 import fastmh
 from fastmh import moves, store
-from fastmh.run import checkpoints, pacing, sampling
+from fastmh.run import checkpoints, pacer, sampling
 from fastmh.run.progress import Progress
 from tests.cases import CASES
 from tests.cases.functions import wells
@@ -29,7 +29,7 @@ WIDTH = np.ones(1)
 @pytest.fixture
 def eager(monkeypatch):
     """Short chunks, a small buffer, and a checkpoint at every chance."""
-    monkeypatch.setattr(pacing, "CHUNK_SECONDS", 0.001)
+    monkeypatch.setattr(pacer, "CHUNK_SECONDS", 0.001)
     monkeypatch.setattr(sampling, "BUFFER_BYTES", 20_000)
     for name in ("SHORTEST_GAP", "USUAL_GAP", "COST_FACTOR"):
         monkeypatch.setattr(checkpoints, name, 0)
@@ -75,9 +75,9 @@ def test_a_killed_run_resumes_to_the_same_bits(case, tmp_path, eager, monkeypatc
     rng, steps = np.random.default_rng(1), []
     with monkeypatch.context() as patch:
         # Chunks of at most 30 steps make sure of many checkpoints, on a machine of any speed.
-        advance = pacing.Pacer.advance
+        advance = pacer.Pacer.advance
         patch.setattr(
-            pacing.Pacer,
+            pacer.Pacer,
             "advance",
             lambda self, at, limit, owed: advance(self, at, min(limit, at + 30), owed),
         )
@@ -296,9 +296,9 @@ def test_a_store_that_is_killed_as_it_is_made_opens_and_resumes(tmp_path):
 def test_a_kill_while_retuning_another_builds_store(tmp_path, eager, monkeypatch):
     path, had = unpack("tuned_ladder", tmp_path)
     whole = old_calls.sample("tuned_ladder", store=shutil.copytree(path, tmp_path / "whole"), draws=50)
-    advance = pacing.Pacer.advance
+    advance = pacer.Pacer.advance
     monkeypatch.setattr(
-        pacing.Pacer, "advance", lambda self, at, limit, owed: advance(self, at, min(limit, at + 1), owed)
+        pacer.Pacer, "advance", lambda self, at, limit, owed: advance(self, at, min(limit, at + 1), owed)
     )
     kill_soon(lambda: old_calls.sample("tuned_ladder", store=path, draws=50), 20, 0)
     monkeypatch.undo()

@@ -11,7 +11,7 @@ import pytest
 
 import fastmh
 from fastmh import store
-from fastmh.store import locking
+from fastmh.store import lock
 from tests.processes import environment
 from tests.store.helpers import assert_same, run
 
@@ -28,7 +28,7 @@ def failing(number):
 @pytest.mark.parametrize("number", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
 def test_without_flock_a_live_writer_is_still_respected(number, tmp_path, monkeypatch):
     monkeypatch.setattr(fcntl, "flock", failing(number))
-    monkeypatch.setattr(locking, "LEASE_SECONDS", 1.0)
+    monkeypatch.setattr(lock, "LEASE_SECONDS", 1.0)
     with store.Writer(tmp_path, {}), pytest.raises(ValueError, match="second writer"):
         store.Writer(tmp_path, {})
     assert_same(run(tmp_path), run(None))
@@ -42,14 +42,14 @@ def test_without_flock_a_writer_that_died_on_another_node_is_replaced(tmp_path, 
             raise OSError(errno.ENOSYS, "no flock")
         fcntl.flock, socket.gethostname = flock, lambda: "another-node"
         from fastmh import store
-        store.locking.LEASE_SECONDS = 0.5
+        store.lock.LEASE_SECONDS = 0.5
         writer = store.Writer(sys.argv[1], store.read(sys.argv[1]).identity)
         os._exit(0)
     """
     subprocess.run([sys.executable, "-c", program, tmp_path], env=environment(), check=True)
-    assert "another-node" in (tmp_path / locking.LEASE).read_text()
+    assert "another-node" in (tmp_path / lock.LEASE).read_text()
     monkeypatch.setattr(fcntl, "flock", failing(errno.ENOSYS))
-    monkeypatch.setattr(locking, "LEASE_SECONDS", 0.5)
+    monkeypatch.setattr(lock, "LEASE_SECONDS", 0.5)
     assert_same(run(tmp_path, 200), run(None, 200))
 
 

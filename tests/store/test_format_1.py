@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import fastmh
-from fastmh.store import writing
+from fastmh.store import writer
 from tests.store.helpers import assert_same, edit_json, everything
 from tests.store.old_calls import CALLS, sample
 
@@ -61,7 +61,7 @@ def test_a_crash_in_the_change_of_format(tmp_path, monkeypatch):
         raise OSError("No space left on device")
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
-        patch.setattr(writing, "write_checkpoint", fail)
+        patch.setattr(writer, "write_checkpoint", fail)
         sample("killed", store=path)
     assert_as_it_was(path, had)
     np.testing.assert_array_equal(sample("killed", store=path).energy[:, :80], had["energy"])

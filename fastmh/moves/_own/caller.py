@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-import fastmh.compiler.choices  # noqa: F401 (it gives the compiled generator its methods)
+import fastmh.compiler.fallback.choices  # noqa: F401 (it gives the compiled generator its methods)
 from fastmh.backend.args import Args, Array
 from fastmh.backend.kernel import python_routine
 from fastmh.backend.routine import Routine
 from fastmh.backend.table import per_block
-from fastmh.compiler.generator import GENERATOR_WORDS, SPARE, AsCompiled, load_numpy, save_numpy
+from fastmh.compiler.fallback.generator import GENERATOR_WORDS, SPARE, AsCompiled, load_numpy, save_numpy
 from fastmh.compiler.verify import choose_route, mismatch, same_effects, sorts_ties
 from fastmh.core.mover import Mover
 from fastmh.core.system import System

@@ -12,8 +12,8 @@ from fastmh.backend.args import Args, Array
 from fastmh.backend.kernel import allocating_kernel
 from fastmh.backend.routine import Routine
 from fastmh.backend.table import Blocked
-from fastmh.compiler.generator import load_generator, new_generator, save_generator
-from fastmh.compiler.per_lane import not_none, rows_of
+from fastmh.compiler.fallback.generator import load_generator, new_generator, save_generator
+from fastmh.compiler.fallback.per_lane import not_none, rows_of
 from fastmh.core.accept import Acceptance, accepts, count
 from fastmh.core.fields import Role
 from fastmh.core.mover import Mover

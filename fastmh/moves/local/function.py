@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastmh.compiler.capture import Capture
-from fastmh.compiler.cloning import Clone
+from fastmh.compiler.clone import Clone
 from fastmh.compiler.user import UserFunction
 from fastmh.errors import EnergyError
 from fastmh.moves._own.function import (

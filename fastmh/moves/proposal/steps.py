@@ -10,8 +10,8 @@ from fastmh.backend.args import Args, Array, Static, Streams, Vector
 from fastmh.backend.kernel import allocating_kernel, call, call_each, kernel
 from fastmh.backend.routine import Routine
 from fastmh.backend.table import Blocked
-from fastmh.compiler import per_lane
-from fastmh.compiler.generator import load_generator, new_generator, save_generator
+from fastmh.compiler.fallback import per_lane
+from fastmh.compiler.fallback.generator import load_generator, new_generator, save_generator
 from fastmh.compiler.integers import DOES_NOT_FIT
 from fastmh.core.accept import Acceptance, accepts, count, fail, unusable
 from fastmh.core.mover import Mover

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from fastmh.backend.args import Args, Static
-from fastmh.compiler.cloning import call_quietly
+from fastmh.compiler.clone import call_quietly
 from fastmh.compiler.compile import as_given
 from fastmh.compiler.formula import MOST_NODES, Formula, evaluate, inlined
-from fastmh.compiler.recording import record
+from fastmh.compiler.trace import record
 from fastmh.compiler.user import UserFunction, args_for
 from fastmh.compiler.verify import require_same_value
 from fastmh.core.system import System

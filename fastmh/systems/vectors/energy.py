@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmh.compiler.cloning import call_quietly
+from fastmh.compiler.clone import call_quietly
 from fastmh.compiler.compile import Bench, Compiled, as_given
 from fastmh.compiler.user import require_signature
 from fastmh.core.problem import Problem

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastmh.backend.routine import Routine
 from fastmh.backend.table import Blocked
-from fastmh.compiler.cloning import call_quietly
+from fastmh.compiler.clone import call_quietly
 from fastmh.compiler.compile import Compiled, as_given
 from fastmh.compiler.user import args_for
 from fastmh.systems.vectors.system import Vectors

@@ -11,7 +11,7 @@ from fastmh.backend.args import Args, Array
 from fastmh.backend.kernel import call, kernel
 from fastmh.backend.routine import Routine
 from fastmh.backend.table import Blocked
-from fastmh.compiler.cloning import call_quietly
+from fastmh.compiler.clone import call_quietly
 from fastmh.compiler.compile import as_given
 from fastmh.compiler.verify import require_same_value
 from fastmh.core.fields import Fields, Role, lanes_first

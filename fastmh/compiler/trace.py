@@ -11,7 +11,7 @@ import numpy as np
 
 from fastmh.compiler.branches import without_branches
 from fastmh.compiler.capture import Capture, Part
-from fastmh.compiler.cloning import Clone, bare_function, copy_data
+from fastmh.compiler.clone import Clone, bare_function, copy_data
 from fastmh.compiler.graph import Graph, Node, NotRecordable, Symbol, TooLarge, choose
 from fastmh.compiler.libraries import BUILTINS, symbolic_version
 from fastmh.compiler.precision import settle

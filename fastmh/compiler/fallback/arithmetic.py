@@ -9,7 +9,7 @@ import numpy as np
 from numba.core import types
 from numba.extending import intrinsic
 
-from fastmh.compiler.generic import generic
+from fastmh.compiler.fallback.generic import generic
 from fastmh.compiler.integers import DOES_NOT_FIT
 from fastmh.compiler.precision import PAIRWISE_BLOCK
 from fastmh.simd import LANES, elementary, lanewise, load

@@ -6,9 +6,9 @@ import numpy as np
 from numba.core import types
 from numba.np.random.generator_core import next_double
 
-import fastmh.compiler.distributions  # noqa: F401 (it adds the other methods)
-from fastmh.compiler.generic import SCALARS, generic, inlined
-from fastmh.compiler.variates import absent, known, method, up_to
+import fastmh.compiler.fallback.distributions  # noqa: F401 (it adds the other methods)
+from fastmh.compiler.fallback.generic import SCALARS, generic, inlined
+from fastmh.compiler.fallback.variates import absent, known, method, up_to
 
 # Up to this many values are told apart by comparing them with one another.
 FEW = 32

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numba.core import types
 
-from fastmh.compiler.generic import generic
+from fastmh.compiler.fallback.generic import generic
 
 
 @generic

@@ -11,7 +11,7 @@ from numba.core.compiler_machinery import register_pass
 from numba.core.ir_utils import build_definitions, get_definition, guard
 from numba.core.typed_passes import NativeLowering
 
-from fastmh.compiler import arithmetic, flows, idioms
+from fastmh.compiler.fallback import arithmetic, flows, idioms
 from fastmh.compiler.precision import Need
 
 SHIFTS = {operator.lshift: arithmetic.shifted_left, operator.rshift: arithmetic.shifted_right}

@@ -14,7 +14,7 @@ import fastmh
 from fastmh import moves
 from tests.harness import assert_agrees
 
-POSTERIORS = Path(__file__).parents[2] / "shared" / "reference" / "posteriordb"
+POSTERIORS = Path(__file__).parents[3] / "shared" / "reference" / "posteriordb"
 CENTRE, SHIFT, SIZE = 0.0, np.zeros(1), 1
 QUICK = {"draws": 20, "warmup": 20, "rng": 1}
 

@@ -14,7 +14,7 @@ from fastmh.run.handover import Handover
 from fastmh.run.recording import Inheritance, Recording
 from fastmh.run.schedule import Schedule
 from fastmh.spin_bits import unpack_spins
-from fastmh.store.reading import TAPE
+from fastmh.store.reader import TAPE
 
 # The chains are warm already, so retuning gets the shortest default warm-up, or a quarter of a long one.
 RETUNING_STEPS, RETUNING_SHARE = 1000, 4

@@ -13,14 +13,14 @@ import numpy as np
 
 from fastmh.store import checkpoint as checkpoints
 from fastmh.store import files
-from fastmh.store.appending import Appender, Sums
+from fastmh.store.appender import Appender, Sums
 from fastmh.store.checkpoint import Checkpoint, clear_checkpoints, write_checkpoint
 from fastmh.store.chunks import Chunks, Column
 from fastmh.store.committed import SUM
-from fastmh.store.locking import Lock
+from fastmh.store.lock import Lock
 from fastmh.store.manifest import FORMAT, new_entry, new_manifest, read_manifest
 from fastmh.store.metadata import ZarrView, plain_keys, require_our_array
-from fastmh.store.reading import Stored, last_whole_state
+from fastmh.store.reader import Stored, last_whole_state
 
 _DIGEST = re.compile(r"[0-9a-f]{16,}")
 

@@ -7,6 +7,7 @@ its type. So new data needs no new compilation, and every block can have its own
 import inspect
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -33,13 +34,13 @@ from fastmh.backend.table import (
     entry,
 )
 from fastmh.compiler.capture import Capture, Part, describe
-from fastmh.compiler.cloning import bare_function, bound_arguments, set_variables
+from fastmh.compiler.clone import bare_function, bound_arguments, set_variables
+from fastmh.compiler.fallback.passes import LoweringWithShortcuts, Rewriter
 from fastmh.compiler.precision import Need
-from fastmh.compiler.rewriting import LoweringWithShortcuts, Rewriter
 from fastmh.simd.options import KERNEL_OPTIONS
 
 TABLE, OPTIONS = "$table", "$options"
-PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+PACKAGE = str(Path(__file__).parents[2]) + os.sep
 USER_OPTIONS = {
     **KERNEL_OPTIONS,
     "nopython": True,

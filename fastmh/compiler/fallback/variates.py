@@ -18,8 +18,8 @@ from numba.np.random.random_methods import random_interval
 from numpy.exceptions import AxisError
 from numpy.linalg import LinAlgError
 
-from fastmh.compiler.generator import HALF, LOW_HALF, MARK, GeneratorType
-from fastmh.compiler.generic import INLINING, SCALARS, generic, inlined
+from fastmh.compiler.fallback.generator import HALF, LOW_HALF, MARK, GeneratorType
+from fastmh.compiler.fallback.generic import INLINING, SCALARS, generic, inlined
 from fastmh.simd.words import wide_product
 
 ONE = np.uint64(1)

@@ -9,7 +9,7 @@ from numba.extending import intrinsic
 
 from fastmh.backend.args import Args, Array
 from fastmh.backend.kernel import allocating_kernel
-from fastmh.compiler.generic import SCALARS, generic
+from fastmh.compiler.fallback.generic import SCALARS, generic
 
 
 @generic

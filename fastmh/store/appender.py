@@ -10,7 +10,7 @@ import numpy as np
 
 from fastmh.store import files
 from fastmh.store.chunks import BLOCK, Chunks, pieces
-from fastmh.store.locking import require_writer
+from fastmh.store.lock import require_writer
 
 
 @dataclass

@@ -13,8 +13,8 @@ from numba.core import types
 from numba.np.random import distributions as numbas
 from numba.np.random.generator_core import next_double
 
-from fastmh.compiler.generic import inlined
-from fastmh.compiler.variates import dtype_of, method, truncated, unchecked, variates
+from fastmh.compiler.fallback.generic import inlined
+from fastmh.compiler.fallback.variates import dtype_of, method, truncated, unchecked, variates
 from fastmh.simd.options import inline
 
 LARGEST = np.iinfo(np.int64).max

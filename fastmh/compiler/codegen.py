@@ -11,8 +11,8 @@ from numba.core import cgutils
 from fastmh.backend import machine
 from fastmh.backend.routine import Routine
 from fastmh.backend.table import WORD, Blocked, Entry, entry, read_word
+from fastmh.compiler.loops import Column, Effect, Program, Run
 from fastmh.compiler.operations import add_all
-from fastmh.compiler.rolling import Column, Effect, Program, Run
 from fastmh.compiler.templates import CONSTANT, SLOT, backward, forward, selects, sources_of
 from fastmh.simd.value import Value, constant
 from fastmh.simd.vector import Memory
