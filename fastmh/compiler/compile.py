@@ -13,7 +13,7 @@ from fastmh.backend.table import Blocked, per_block
 from fastmh.compiler import loops
 from fastmh.compiler.clone import call_quietly
 from fastmh.compiler.codegen import routine_for
-from fastmh.compiler.fallback.per_lane import EachLaneArgs, each_lane
+from fastmh.compiler.fallback.per_lane import EachLaneArgs, ForgivingArgs, each_lane, forgiving
 from fastmh.compiler.recorded import Recorded, find_recorded
 from fastmh.compiler.user import UserFunction
 from fastmh.compiler.verify import Route, choose_route, is_close, largest, rounding_of
@@ -28,12 +28,18 @@ class Host(Protocol):
     def scratch(self, shape: tuple[int, ...], dtype: Any = float) -> Blocked:
         """Zeros of this shape for each block."""
 
+    def strict(self, lanes: int) -> np.ndarray:
+        """(block, lane): where an exception in a user's function is passed on. Elsewhere it gives NaN."""
+
 
 class Bench:
     """A single block, on which to try compiled code against Python."""
 
     def scratch(self, shape: tuple[int, ...], dtype: Any = float) -> Blocked:
         return np.zeros((1, *shape), dtype).view(Blocked)
+
+    def strict(self, lanes: int) -> np.ndarray:
+        return np.ones((1, lanes), bool)
 
 
 def _widened(dtype: np.dtype) -> type:
@@ -166,18 +172,16 @@ class Compiled:
             self.recorded = find_recorded(self.user.capture, shapes, most_nodes, agrees)
         return self.recorded is not None
 
-    def _routine(self, inputs: list[Blocked], output: Blocked, host: Host, live: Any) -> Routine:
+    def _routine(
+        self, inputs: list[Blocked], output: Blocked, host: Host, live: Any, only_strict: bool = False
+    ) -> Routine:
         if self.recorded is not None:
             return self.program_routine(self.recorded.values, "values", inputs, output, host)
+        strict = host.strict(output.shape[-1])
+        used = np.arange(output.shape[-1]) < np.broadcast_to(live, len(output))[:, None]
         if self.route == "python":
-            counts = np.broadcast_to(live, len(output))
-            arrays = [np.asarray(array) for array in (output, *inputs)]
-            return python_routine(
-                [
-                    self._python_caller(int(count), *(each[block] for each in arrays))
-                    for block, count in enumerate(counts)
-                ]
-            )
+            arrays = [used & strict if only_strict else used, strict, *map(np.asarray, (output, *inputs))]
+            return python_routine([self._python_caller(*block) for block in zip(*arrays, strict=True)])
         busy = host.scratch((1,), np.int64)
         if not isinstance(host, Bench):
             self._bound.append((inputs, busy))
@@ -194,20 +198,40 @@ class Compiled:
             busy=busy,
             live=per_block(live),
         )
-        return each_lane(args)
+        if strict[used].all():
+            return each_lane(args)
+        flags, flat = host.scratch(strict.shape[1:], np.int64), output.reshape(len(output), -1, used.shape[1])
+        flags[...] = strict
+        return forgiving(ForgivingArgs(each_lane=each_lane(args), output=flat, busy=busy, strict=flags))
 
-    def _python_caller(self, count: int, output: np.ndarray, *inputs: np.ndarray) -> Callable[[], None]:
+    def _python_caller(
+        self, used: np.ndarray, strict: np.ndarray, output: np.ndarray, *inputs: np.ndarray
+    ) -> Callable[[], None]:
         function, name = self.user.python, self.name
-        lanes = [(output[..., lane], [array[..., lane] for array in inputs]) for lane in range(count)]
+
+        def apply(result: np.ndarray, *states: np.ndarray) -> None:
+            value = function(*map(as_given, states))
+            if not isinstance(value, float):
+                if value is None or np.size(value) != result.size:
+                    raise ValueError(f"{name} returned {value!r:.80}, after a result of shape {result.shape}")
+                require_unmasked(f"what {name} returned", value)
+            result[...] = value
+
+        def forgive(result: np.ndarray, *states: np.ndarray) -> None:
+            try:
+                with np.errstate(all="ignore"):
+                    apply(result, *states)
+            except Exception:
+                result[...] = np.nan
+
+        lanes = [
+            (apply if strict[lane] else forgive, [array[..., lane] for array in (output, *inputs)])
+            for lane in np.flatnonzero(used)
+        ]
 
         def call() -> None:
-            for result, states in lanes:
-                value = function(*map(as_given, states))
-                if not isinstance(value, float) and (value is None or np.size(value) != result.size):
-                    raise ValueError(f"{name} returned {value!r:.80}, after a result of shape {result.shape}")
-                if not isinstance(value, float):
-                    require_unmasked(f"what {name} returned", value)
-                result[...] = value
+            for action, arrays in lanes:
+                action(*arrays)
 
         return call
 
@@ -220,17 +244,23 @@ class Compiled:
         )
 
     def bind(
-        self, inputs: list[Blocked], host: Host, live: Any, output: Blocked | None = None
+        self,
+        inputs: list[Blocked],
+        host: Host,
+        live: Any,
+        output: Blocked | None = None,
+        only_strict: bool = False,
     ) -> tuple[Routine, Blocked]:
         """A routine from `inputs`, each (*shape, lane), to an output (*self.shape, lane); and that output.
 
-        `live` is how many lanes matter, per block or in all. What the others get is arbitrary. The output
-        holds floats, since a function that gives 0 for one state may give 0.5 for the next.
+        `live` is how many lanes matter, per block or in all. What the others get is arbitrary, as it is with
+        `only_strict` for lanes that are not strict. The output holds floats, since a function that gives 0
+        for one state may give 0.5 for the next.
         """
         shape = (*self.shape, inputs[0].shape[-1])
         output = host.scratch(shape) if output is None else output
         shaped: Any = output.reshape(len(output), *shape)
-        return self._routine(inputs, shaped, host, live), output
+        return self._routine(inputs, shaped, host, live, only_strict), output
 
     def explain(self, block: int) -> None:
         """If compiled code failed in this function, let Python raise, with the user's own traceback."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from fastmh.backend.args import Args, Array, Static, Streams
 from fastmh.backend.kernel import return_failure
-from fastmh.simd import elementary, filled, first_set, lane_numbers, lanewise, next_bits, uniform
+from fastmh.simd import elementary, filled, first_set, lanewise, next_bits, uniform
 from fastmh.simd.value import Value, rarely
 
 
@@ -62,6 +62,7 @@ class Acceptance(Args):
     accepted: Array
     proposed: Array
     fault: Array  # the lane that failed, plus one, and its energy
+    strict: Array  # 1 at the user's temperatures. In other lanes an energy of NaN or -inf is just rejected.
     live: int  # the lanes that hold a chain; the rest are padding
     wide: Static[bool]
 
@@ -99,8 +100,9 @@ def accepts(
     log_ratio: Value | None = None,
     growth: Value | None = None,
 ) -> Value:
-    """The decision, for vectors or numbers. `limit` is a threshold, and a rise of NaN is rejected."""
-    return acceptance.weight.cost(beta, rise, growth) < (limit if log_ratio is None else limit + log_ratio)
+    """The decision, for vectors or numbers. `limit` is a threshold, and a rise of NaN or -inf is rejected."""
+    cost = acceptance.weight.cost(beta, rise, growth)
+    return (rise > -math.inf) & (cost < (limit if log_ratio is None else limit + log_ratio))
 
 
 @lanewise
@@ -122,10 +124,10 @@ def count(acceptance: Any, accepted: Value, proposed: Value, lane: Value | None 
 
 
 @lanewise
-def unusable(acceptance: Any, energy: Value) -> Value:
-    """Where an energy, or a rise in it, is NaN or -inf. Lanes of padding do not count."""
-    wrong = ~(energy > -math.inf)
-    return wrong & (lane_numbers(energy) < acceptance.live) if acceptance.wide and energy.lanes > 1 else wrong
+def unusable(acceptance: Any, energy: Value, lane: Value | None = None) -> Value:
+    """Where an energy, or a rise in it, is NaN or -inf, and that is an error. A number belongs to `lane`."""
+    strict = acceptance.strict.load(0 if lane is None else lane, energy.lanes if acceptance.wide else 1)
+    return ~(energy > -math.inf) & (strict != 0)
 
 
 @lanewise

@@ -39,7 +39,7 @@ def _mixed(words: np.ndarray) -> np.ndarray:
 class Fields:
     """Named arrays whose first axis runs over this rank's blocks. A checkpoint is all but the scratch."""
 
-    def __init__(self, slots: Slots, seed: int) -> None:
+    def __init__(self, slots: Slots, seed: str) -> None:
         self.slots, self.lanes, self.seed, self.prefix = slots, slots.lanes, seed, ""
         self.arrays: dict[str, Blocked] = {}
         self.roles: dict[str, Role] = {}
@@ -79,6 +79,10 @@ class Fields:
 
     def scratch(self, shape: tuple[int, ...], dtype: Any = float) -> Blocked:
         return self.add(f"scratch{len(self.arrays)}", shape, dtype, Role.SCRATCH)
+
+    def strict(self, lanes: int) -> np.ndarray:
+        """(block, lane): where a user's function may raise. The lanes of a narrow block are all alike."""
+        return np.broadcast_to(self.slots.shown, (self.slots.blocks, lanes))
 
     def tally(self, name: str, dtype: Any = np.int64, shape: tuple[int, ...] = ()) -> Blocked:
         """A running total for each slot, whose increases tuners and results see."""

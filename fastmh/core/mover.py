@@ -35,6 +35,7 @@ class Mover:
 
     def __init__(self, name: str, system: System, weight: Weight, before: Sequence["Mover"]) -> None:
         self.name, self.before, self.rule = name, list(before), system.problem.rule
+        self._shown = system.problem.shown
         self.fields = system.fields.within(f"move{len(before)}")
         self.acceptance = Acceptance(
             weight=weight,
@@ -43,6 +44,7 @@ class Mover:
             accepted=self.fields.tally("accepted"),
             proposed=self.fields.tally("proposed"),
             fault=system.fault,
+            strict=system.strict,
             live=per_block(system.live),
             wide=system.wide,
         )
@@ -52,4 +54,5 @@ class Mover:
         self.outputs: dict[str, Blocked] = {}
 
     def describe(self) -> dict[str, Any]:
-        return {"name": self.name, **(self.tuner.describe() if self.tuner else {}), **self.info}
+        tuned = self.tuner.describe() if self.tuner else {}
+        return {"name": self.name, **{name: each[: self._shown] for name, each in tuned.items()}, **self.info}

@@ -63,7 +63,7 @@ def one_at_a_time(args: OneAtATime, steps: int) -> None:
                 left = take(random, left, 1)
                 at = np.uint64(left)
                 rise, log_ratio, growth, change = args.propose(move, lane, attempt, random.columns, at)
-                broken = unusable(acceptance, rise)
+                broken = unusable(acceptance, rise, lane)
                 accept = broken | _accepts(args, beta, random.limits[at], rise, log_ratio, growth)
                 args.settle(move, lane, accept, change)
                 accepted += accept

@@ -23,10 +23,13 @@ class Problem:
     args: tuple[Any, ...] = ()
     bounds: Any = None
     tempering: bool = False
+    # How many of the last temperatures fastmh has added. They are not recorded, and raise no errors.
+    added: int = 0
     paired: bool = False  # chains (0, 1), (2, 3), ... are measured together
     annealing: bool = False  # beta changes after every step, and the draws need not be exact
     # How often the store has passed from one build of fastmh to another. Each time, the streams are new.
     generation: int = 0
+    purpose: str = ""  # sets the streams of scouts, and of a run that has begun again, apart from the rest
     rank: int = 0
     ranks: int = 1
     team: Team = field(default_factory=Team)
@@ -37,9 +40,14 @@ class Problem:
         return "starts" if self.starts is not None and len(self.starts) > 1 else "start"
 
     @property
-    def stream_seed(self) -> int:
+    def shown(self) -> int:
+        """The number of the user's temperatures, which come first."""
+        return len(self.temperatures) - self.added
+
+    @property
+    def stream_seed(self) -> str:
         # No seed of a user's is negative, so the streams of a later generation are nobody else's either.
-        return -((self.seed << 32) + self.generation) if self.generation else self.seed
+        return f"{-((self.seed << 32) + self.generation) if self.generation else self.seed}{self.purpose}"
 
     def on_one_rank(self) -> "Problem":
         return replace(self, rank=0, ranks=1)

@@ -63,6 +63,7 @@ class Slots:
         else:
             self.temperature, self.chain = np.divmod(order, chains)
             self.tile = (1, math.gcd(chains, per_group))
+        self.shown = self.live & (self.temperature < problem.shown)  # at one of the user's temperatures
         # A slot's row in the (temperature, chain) arrays of a result.
         self.row = self.temperature * chains + self.chain
 

@@ -58,6 +58,8 @@ class System:
         self.problem, self.fields, self.slots = problem, fields, fields.slots
         self.lanes, self.wide = fields.lanes, fields.lanes > 1
         self.live = self.slots.live.sum(1)  # for each block, the lanes that are not padding
+        self.strict = fields.scratch((self.lanes,), np.int64)  # see `Acceptance`
+        self.strict[...] = self.slots.shown
         self.beta = fields.add("beta", (self.lanes,))
         fields.set_by_temperature(self.beta, 1 / problem.temperatures)
         self.energy = fields.add("energy", (self.lanes,), role=Role.DERIVED)
@@ -133,7 +135,7 @@ class System:
             most_nodes=OBSERVABLE_NODES,
             dtypes=[array.dtype for array in states],
         )
-        routine, output = compiled.bind(states, self.fields, self.live)
+        routine, output = compiled.bind(states, self.fields, self.live, only_strict=self.problem.shown > 0)
 
         def compare(block: int, lane: int) -> None:
             self.run([routine], blocks=[block])

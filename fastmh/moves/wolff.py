@@ -124,7 +124,7 @@ def _wolff(args: WolffArgs, steps: int) -> None:
                     inside[reached] = 1
                 done = until
 
-            broken = unusable(acceptance, rise)
+            broken = unusable(acceptance, rise, lane)
             accept = broken | accepts(acceptance, beta, args.seeds.limits[seed], rise)
             for index in range(size):
                 own = spin_at(tables.spins, members[index])

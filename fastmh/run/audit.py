@@ -23,7 +23,7 @@ class Auditor:
     def __init__(self, simulation: Simulation) -> None:
         self._audits, self._spent = simulation.system.functions.audits, 0.0
         self._elapsed = time.perf_counter() - simulation.problem.made
-        places = np.argwhere(simulation.slots.live)
+        places = np.argwhere(simulation.slots.shown)
         # A stride through the slots reaches every temperature of a long scan early.
         self._places = places[np.argsort(np.arange(len(places)) * 0.618034 % 1)]
         self._turns = [itertools.count() for _ in self._audits]

@@ -8,7 +8,8 @@ from numba.core.imputils import impl_ret_borrowed
 from numba.extending import intrinsic
 
 from fastmh.backend.args import Args, Array
-from fastmh.backend.kernel import allocating_kernel
+from fastmh.backend.kernel import allocating_kernel, attempt, kernel, resume_failure
+from fastmh.backend.routine import Routine
 from fastmh.compiler.fallback.generic import SCALARS, generic
 
 
@@ -122,10 +123,30 @@ class EachLaneArgs(Args):
 
 
 @allocating_kernel
-def each_lane(args: EachLaneArgs, _: int) -> None:
-    """Apply the function to each lane that is not padding."""
+def each_lane(args: EachLaneArgs, first: int) -> None:
+    """Apply the function to each lane from the `first` that is not padding."""
     function, extra = args.function
-    for lane in range(args.live):
+    for lane in range(first, args.live):
         args.busy[0] = lane + 1
         put(args.output, lane, function(*(take(args.sources, args.copies, lane) + extra)))
     args.busy[0] = 0
+
+
+class ForgivingArgs(Args):
+    each_lane: Routine
+    output: Array  # (element, lane)
+    busy: Array
+    strict: Array  # for each lane, whether an exception there is passed on
+
+
+@kernel
+def forgiving(args: ForgivingArgs, _: int) -> None:
+    """Run `each_lane`. A lane that raises and is not strict gets NaN, and the rest go on."""
+    outcome = attempt(args.each_lane, 0)
+    while outcome != 0:
+        lane = args.busy[0] - 1
+        if args.strict[lane]:
+            resume_failure(outcome)
+        for element in range(len(args.output)):
+            args.output[element, lane] = np.nan
+        outcome = attempt(args.each_lane, lane + 1)

@@ -40,7 +40,7 @@ class Audit(Args):
 
 @inline
 def _require_match(audit: Audit, lane: int, claimed: float, found: float) -> None:
-    if unusable(audit.acceptance, found):
+    if unusable(audit.acceptance, found, lane):
         fail(audit.acceptance, found, lane)
     scale = 1 / audit.acceptance.beta[lane] + math.sqrt(audit.squares[lane])
     if not abs(found - claimed) <= SLACK * scale + audit.rounding * abs(claimed):

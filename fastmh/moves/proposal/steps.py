@@ -210,7 +210,7 @@ def _on_model(args: OnModel, steps: int) -> None:
         any_rejected = False
         for lane in range(acceptance.live):
             rise, left = model.energy[lane] - args.old_energy[lane], take(random, left, 1)
-            if unusable(acceptance, rise):
+            if unusable(acceptance, rise, lane):
                 fail(acceptance, rise, lane)
             accept = accepts(
                 acceptance, acceptance.beta[lane], random.limits[left], rise, args.log_ratio[lane]
