@@ -1,7 +1,7 @@
 """`sample`: check the arguments, assemble the run, and return its result."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,8 +21,11 @@ from fastmh.run.buffer import FEWER_DRAWS, draw_bytes, list_quantities
 from fastmh.run.engine import Engine
 from fastmh.run.function_values import FunctionValues
 from fastmh.run.measurements import make_recorders
+from fastmh.run.ranks import Ranks
 from fastmh.run.sampling import Goal, Sampler
 from fastmh.run.schedule import MOST_STEPS, Rounds, Schedule
+from fastmh.run.states import chosen, put_states
+from fastmh.scouting.guide import Attempt, Restart, Scouting
 
 RESERVED_NAMES = ("states", "energy", "specific_heat", "susceptibility", "binder")
 
@@ -118,38 +121,51 @@ def sample(
     >>> round(float(result.states.std()), 1)
     2.0
     """
-    with ranks_of(comm) as ranks, refusing_memory_errors(FEWER_DRAWS):
+    # The arguments are read again if the run begins again, and an iterator can be read only once.
+    starts, bounds = (list(each) if isinstance(each, Iterator) else each for each in (starts, bounds))
+
+    def attempt(ranks: Ranks, earlier: Attempt | None) -> Result | None:
         length, compiled = Length.parse(draws, min_ess, thin, warmup, max_seconds), compile_seconds()
         values, mode = temperatures.parse(temperature)
-        observables, pairs = _observables(observables, pair_observables)
-        call = Call(ranks, store, rng, repr(temperature) if mode == "tempering" else values.tolist())
-        inherited = call.inherited_temperatures
+        single, pairs = _observables(observables, pair_observables)
+        seed = earlier.seed if earlier else rng
+        call = Call(ranks, store, seed, repr(temperature) if mode == "tempering" else values.tolist())
+        inherited, findings = (
+            call.inherited_temperatures,
+            earlier.findings if earlier else call.stored.findings,
+        )
         simulation = call.simulation(
-            target, start, threads, starts=starts, chains=chains, args=args, bounds=bounds, move=move,
-            acceptance=acceptance, temperatures=values if inherited is None else inherited,
+            target, start, threads, findings, starts=starts, chains=chains, args=args, bounds=bounds,
+            move=move, acceptance=acceptance, temperatures=values if inherited is None else inherited,
             tempering=mode == "tempering", paired=bool(pairs),
-            observables=[(f, 1) for f in observables.values()] + [(f, 2) for f in pairs.values()],
+            observables=[(f, 1) for f in single.values()] + [(f, 2) for f in pairs.values()],
         )  # fmt: skip
-        plan, system = simulation.plan, simulation.system
+        plan, system, problem = simulation.plan, simulation.system, simulation.problem
+        if earlier:
+            put_states(system, chosen(earlier.starts, simulation.slots.chain))
 
         default = call.inherited.get("keep_states", plan.keeps_states)
         states_every = _states_every(default if keep_states is None else keep_states)
         if states_every * length.thin > MOST_STEPS:
             raise ValueError(f"keep_states={keep_states} and thin={thin} put states over 2**60 steps apart")
-        recorders = make_recorders(simulation, observables, pairs, states_every)
+        recorders = make_recorders(simulation, single, pairs, states_every)
         quantities = list_quantities(simulation, recorders)
-        swaps: list[Event] = [swap_event(system, plan.swap_interval)] if mode == "tempering" else []
-        tuners = [LadderTuner(system)] if swaps and temperature.tuned and inherited is None else []
-        checks = FunctionValues(simulation, recorders[0], [*observables, *pairs]) if call.path else None
+        swaps: list[Event] = [swap_event(system, plan.swap_interval)] if problem.tempering else []
+        tuners = [LadderTuner(system, fixed=problem.shown)] if problem.added else []
+        if mode == "tempering" and temperature.tuned and inherited is None:
+            tuners = [LadderTuner(system)]
+        checks = FunctionValues(simulation, recorders[0], [*single, *pairs]) if call.path else None
         engine = Engine(simulation, ranks, checks, [*swaps, *recorders], tuners)
+        spent = engine.seconds["warmup_seconds"] = earlier.seconds if earlier else 0.0
 
-        warmup = length.warmup_or(call.stored.identity.get("warmup"))
-        plain: dict[str, Any] = {
-            "observables": sorted(observables),
-            "pair_observables": sorted(pairs),
-            "warmup": warmup,
+        steps = length.warmup_or(call.stored.identity.get("warmup"))
+        plain: dict[str, Any] = {"observables": sorted(single), "pair_observables": sorted(pairs)}
+        plain |= {
+            "warmup": steps,
+            "thin": length.thin,
+            "min_ess": length.min_ess,
+            "keep_states": states_every,
         }
-        plain |= {"thin": length.thin, "min_ess": length.min_ess, "keep_states": states_every}
         if not (run := call.run(engine, progress, plain, length.draws)):
             return None
         size = draw_bytes(quantities)
@@ -158,13 +174,25 @@ def sample(
             simulation, length.draws is None, 0 if call.path else length.draws or 0, size // ranks.size
         )
         if length.min_ess is None:
-            schedule, rounds = Schedule(warmup or 0, length.thin, length.draws or 0), None
+            schedule, rounds = Schedule(steps or 0, length.thin, length.draws or 0), None
         else:
             rounds = Rounds(length.min_ess, length.thin, simulation.slots.chains, size, plan.first_round)
-            schedule = rounds.first(warmup)
+            schedule = rounds.first(steps)
+        scouts = steps != 0 and mode != "tempering" and not problem.generation
+        guide = Scouting(single, states_every > 0, steps, findings, wanted=scouts)
         facts = {"mode": mode, "states_every": states_every}
-        sampler = Sampler(run, recorders, quantities, facts, compile_seconds() - compiled)
-        return sampler.sample(Goal(schedule, rounds, warmup_given=length.warmup is not None), length.seconds)
+        sampler = Sampler(run, recorders, quantities, facts, compile_seconds() - compiled, guide)
+        goal = Goal(schedule, rounds, warmup_given=length.warmup is not None)
+        return sampler.sample(goal, max(1e-3, length.seconds - spent))
+
+    earlier: Attempt | None = None
+    while True:
+        try:
+            with ranks_of(comm) as ranks, refusing_memory_errors(FEWER_DRAWS):
+                return attempt(ranks, earlier)
+        except Restart as restart:
+            (earlier,) = restart.args
+        ranks.signals.deliver()
 
 
 def _observables(single: Any, paired: Any) -> tuple[dict[str, Any], dict[str, Any]]:

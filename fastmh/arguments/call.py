@@ -17,7 +17,8 @@ from fastmh.compiler.fingerprint import fingerprint
 from fastmh.core.fields import Role
 from fastmh.core.slots import require_slots
 from fastmh.inputs import seed_from
-from fastmh.plan.choose import simulation_for
+from fastmh.plan.choose import plan_for
+from fastmh.results.wells import Findings
 from fastmh.run.buffer import FEWER_DRAWS
 from fastmh.run.checkpoints import Checkpointer
 from fastmh.run.driver import Run
@@ -34,6 +35,7 @@ class StoredCall:
     generation: int = 0  # see `Problem`
     temperatures: np.ndarray | None = None  # those that were sampled, or an annealing's schedule
     may_be_default_moves: bool = False
+    findings: Findings | None = None
 
 
 def _stored_call(path: Path | None) -> StoredCall:
@@ -47,9 +49,8 @@ def _stored_call(path: Path | None) -> StoredCall:
             names = {move["name"] for move in about["info"]["moves"]}
             unclear = not checkpoint.build and about["kind"] == "spins"
             default = unclear and not names & {"Exchange", "Proposal", "Local"}
-            return StoredCall(
-                found.identity, found.next_generation, np.array(about["temperatures"], float), default
-            )
+            temperatures, findings = np.array(about["temperatures"], float), Findings.of(about["info"])
+            return StoredCall(found.identity, found.next_generation, temperatures, default, findings)
     return StoredCall()
 
 
@@ -71,8 +72,10 @@ class Call:
         self.inherited_temperatures = self.stored.temperatures if same else None
         self._temperature, self._resident = temperature, memory.resident()
 
-    def simulation(self, target: Any, start: Any, threads: Any, **arguments: Any) -> Simulation:
-        """`arguments` are those of `make_problem`."""
+    def simulation(
+        self, target: Any, start: Any, threads: Any, findings: Findings | None = None, **arguments: Any
+    ) -> Simulation:
+        """`arguments` are those of `make_problem`. The `findings` of scouts may add a ladder to them."""
         ranks = self.ranks
         problem = make_problem(
             target,
@@ -88,7 +91,15 @@ class Call:
         if problem.paired and (problem.chains or 0) % 2:
             raise ValueError(f"pair_observables need an even number of chains, not {problem.chains}")
         require_slots(problem)
-        return simulation_for(problem)
+        plan = plan_for(problem)
+        if findings and findings.attempt:
+            problem = dataclasses.replace(problem, purpose=f" attempt {findings.attempt}")
+        if findings and findings.added is not None:
+            ladder = np.append(problem.temperatures, findings.added)
+            problem = dataclasses.replace(
+                problem, temperatures=ladder, added=len(findings.added), tempering=True
+            )
+        return Simulation(problem, plan)
 
     def run(
         self, engine: Engine, progress: bool | None, plain: dict[str, Any], draws: int | None = None

@@ -44,5 +44,8 @@ class Clock:
     def compiling(self) -> float:
         return _compiling.seconds - self._compiled
 
+    def elapsed(self) -> float:
+        return time.perf_counter() - self._started - max(self.excused, self.compiling())
+
     def left(self) -> float:
-        return self.seconds + max(self.excused, self.compiling()) - (time.perf_counter() - self._started)
+        return self.seconds - self.elapsed()

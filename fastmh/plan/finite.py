@@ -26,6 +26,7 @@ def plan_finite(problem: Problem) -> Plan:
         first_round=1024,
         swap_interval=16,
         keeps_states=True,
+        may_hide_wells=problem.starts is not None,  # The default starts are exact draws.
     )
 
 

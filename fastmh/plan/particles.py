@@ -72,6 +72,7 @@ def plan_particles(problem: Problem) -> Plan:
         weight=Isobaric(pressure=model.pressure) if isobaric else Canonical(),
         first_round=FIRST_ROUND if model.size < LARGE else LARGE_FIRST_ROUND,
         swap_interval=2,
+        may_hide_wells=False,  # Heat finds no phase that the starts have not.
     )
 
 

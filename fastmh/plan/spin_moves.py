@@ -15,6 +15,8 @@ from fastmh.moves.single_site.repeated import Sweeps
 
 # Uniform states whose energies differ by less than this many T all matter.
 RIVALRY = 20.0
+# The random starts of a larger glass all end in different valleys, so it needs no scouts to show them.
+LARGEST_SCOUTED = 4096
 # Cluster moves need tables of about 200 bytes a site.
 MOST_CLUSTERED = 2**23
 # They also need about 100 bytes a bond. A graph is dense when that exceeds its N x N matrix of couplings, and
@@ -60,6 +62,18 @@ def default_moves(problem: Problem, probe: Probe) -> list[Move]:
     if not (_is_unfrustrated(probe) and len(probe.mirrors.rows)):
         return chosen
     return [moves.Wolff() if metropolis and _suits_wolff(probe) else moves.SwendsenWang(), *chosen]
+
+
+def may_hide_wells(problem: Problem, probe: Probe) -> bool:
+    """Whether the model may have a phase or a valley that its starts miss."""
+    model, declared = probe.model, probe.declared
+    if model.size > LARGEST_SCOUTED:
+        return False
+    # With no frustration and no field there is one order, and quenched scouts would only find domain walls.
+    if declared and declared.bilinear and not np.any(declared.h) and _is_unfrustrated(probe):
+        return False
+    # The default starts of a uniform ferromagnet cover its phases.
+    return problem.starts is not None or probe.data_varies or not probe.ferromagnetic
 
 
 def _suits_wolff(probe: Probe) -> bool:

@@ -1,5 +1,6 @@
 """The plan for a spin model."""
 
+import dataclasses
 import functools
 import math
 from typing import Any
@@ -12,7 +13,7 @@ from fastmh.lattices import Regular
 from fastmh.models.infer import Probe, spread
 from fastmh.moves.base import Move
 from fastmh.moves.single_site import SingleSite
-from fastmh.plan.spin_moves import default_moves
+from fastmh.plan.spin_moves import default_moves, may_hide_wells
 from fastmh.plan.spin_starts import DefaultStarts, given_starts, only_rearranges
 from fastmh.run.simulation import Plan
 from fastmh.simd import LANES
@@ -30,12 +31,13 @@ def plan_spins(problem: Problem) -> Plan:
     chosen = problem.moves or default_moves(problem, probe)
     _require_every_value(probe, chosen)
     facts, defaults = _facts(probe, chosen), DefaultStarts(problem, probe, chosen)
+    hides = may_hide_wells(problem, probe)
     # Only the general system goes on comparing an overridden `energy` with the terms as it runs.
     if probe.declared and probe.declared.two_valued and _is_one_sweep(chosen) and not probe.overrides_energy:
         from fastmh.plan.two_valued import plan_two_valued
 
         if plan := plan_two_valued(problem, chosen, facts, given, defaults.uniform):
-            return plan
+            return dataclasses.replace(plan, may_hide_wells=hides)
     system = functools.partial(
         Sites,
         probe=probe,
@@ -46,7 +48,13 @@ def plan_spins(problem: Problem) -> Plan:
         if given is None and not defaults.rearranges
         else None,
     )
-    return Plan(system, *_chains_and_lanes(problem), chosen, lambda system: _temperature_range(probe))
+    return Plan(
+        system,
+        *_chains_and_lanes(problem),
+        chosen,
+        lambda system: _temperature_range(probe),
+        may_hide_wells=hides,
+    )
 
 
 def _is_one_sweep(chosen: list[Move]) -> bool:

@@ -9,6 +9,7 @@ from fastmh.results.autocorrelation import error_and_ess
 from fastmh.results.blocks import LEAST_DRAWS, reduce_series
 from fastmh.results.record import Record
 from fastmh.results.series import Mapped, Series, narrow, tiles
+from fastmh.results.wells import unvisited_wells
 
 RHAT_LIMIT = 1.01
 ESS_FLOOR = 100  # when the user names none
@@ -23,6 +24,8 @@ class Verdict:
     ess: float  # the least; 0 if unknown
     rhat: float  # the worst; inf if unknown
     doubts: list[str]
+    row: int = 0  # the temperature with the worst R-hat
+    lacks_wells: bool = False  # whether all that is wrong is a well which scouts found and no chain did
 
 
 def measured_names(record: Record) -> list[str]:
@@ -46,7 +49,7 @@ def judge(record: Record, min_ess: float | None) -> Verdict:
     if draws < LEAST_DRAWS:
         return Verdict(False, 0.0, math.inf, [f"{draws} draws per chain are too few to judge."])
     wanted = ESS_FLOOR if min_ess is None else min_ess
-    least, worst = (math.inf, ""), (0.0, "")
+    least, worst, worst_row = (math.inf, ""), (0.0, ""), 0
     for name in measured_names(record):
         # States kept too seldom to judge are snapshots. Rounds go on until there are enough of them.
         if name in about.conserved or (min_ess is None and record.draws[name].shape[2] < min(draws, 100)):
@@ -71,6 +74,7 @@ def judge(record: Record, min_ess: float | None) -> Verdict:
                 least = float(ess.min()), component_label(label, blocks.shape, int(ess.argmin())) + place
             if rhat.max() > worst[0]:
                 worst = float(rhat.max()), component_label(label, blocks.shape, int(rhat.argmax())) + place
+                worst_row = row
 
     stuck = stuck_chains(record)
     doubts = _movement_doubts(record, stuck)
@@ -80,7 +84,13 @@ def judge(record: Record, min_ess: float | None) -> Verdict:
     if least[0] < wanted:
         doubts.append(f"The effective sample size of {least[1]} is {int(least[0])}, below {wanted:g}.")
     doubts = doubts or _descent_doubts(record)
-    return Verdict(not doubts, least[0] if least[1] and not stuck.any() else 0.0, worst[0] or 1.0, doubts)
+    missed = [
+        f"Scouts found a well with {well.label} near {well.middle:.3g}, which no chain has visited. "
+        "Use Tempering, or the default moves."
+        for well in ([] if doubts else unvisited_wells(record)[:1])
+    ]
+    known = least[0] if least[1] and not stuck.any() else 0.0
+    return Verdict(not doubts + missed, known, worst[0] or 1.0, doubts + missed, worst_row, bool(missed))
 
 
 class _Thinned:
@@ -114,7 +124,7 @@ def _movement_doubts(record: Record, stuck: np.ndarray) -> list[str]:
         row = int(stuck.any(axis=1).argmax())
         place = f" at T = {about.temperatures[row]:.6g}" if about.mode == "scan" else ""
         doubts.append(f"{stuck[row].sum()} of {stuck.shape[1]} chains never moved{place}.")
-    if about.mode == "tempering" and len(about.temperatures) > 1:
+    if (about.mode == "tempering" and len(about.temperatures) > 1) or "ladder" in about.info:
         idle = np.asarray(record.extras["round_trips"]) == 0
         if idle.any():
             doubts.append(
@@ -142,7 +152,7 @@ def stuck_chains(record: Record) -> np.ndarray:
                     if stuck[row, chains].any():
                         same = series[chains, draws if thorough else slice(-1, None)] == series[chains, :1]
                         stuck[row, chains] &= same.all(axis=tuple(range(1, same.ndim)))
-    if record.about.mode == "tempering":
+    if "round_trips" in record.extras:
         # The cold end of a working ladder may rightly hold the ground state throughout.
         stuck[:] = stuck.all(axis=0)
     return stuck

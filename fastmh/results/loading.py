@@ -12,6 +12,7 @@ from fastmh import store
 from fastmh.results.annealed import Annealed, stored_annealing
 from fastmh.results.record import About, Record
 from fastmh.results.result import Result
+from fastmh.results.wells import Findings
 from fastmh.store.files import CHECKPOINT, StorePath, are_counts, damaged, is_count
 from fastmh.store.reader import TAPE, read_with
 
@@ -121,6 +122,7 @@ _VALID: dict[str, Callable[[Any], bool]] = {
     "info": lambda value: (
         isinstance(value, dict)
         and all(_is_number(value.get(name, 0)) for name in ("sampling_seconds", "proposals"))
+        and Findings.are_valid(value)
     ),
 }
 

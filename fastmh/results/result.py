@@ -45,7 +45,7 @@ class Result:
     def __init__(self, record: Record, extend: Callable[[int], "Result"] | None = None) -> None:
         self._record, self._about, self._extend = record, record.about, extend
         self._single = record.about.mode == "single"
-        self._analysis = Analysis(record, coupled=record.about.mode == "tempering")
+        self._analysis = Analysis(record, coupled="round_trips" in record.extras)
 
     def _shown(self, array: Any) -> Any:
         return narrow(array, 0) if self._single else array
@@ -104,7 +104,7 @@ class Result:
         return self._from_tempering("round_trips")
 
     def _from_tempering(self, name: str) -> np.ndarray:
-        if self._about.mode != "tempering":
+        if self._about.mode != "tempering" and "ladder" not in self.info:
             raise AttributeError(f"{name} exists only for a run with temperature=fastmh.Tempering(...)")
         return self._record.extras[name]
 

@@ -12,6 +12,7 @@ from fastmh.results.estimates import Estimate
 from fastmh.results.notation import with_error
 from fastmh.results.quantities import derived_names
 from fastmh.results.record import Record
+from fastmh.results.wells import Findings
 
 _MOST_ROWS = 12  # for one quantity
 _MOST_COLUMNS = 3  # for one quantity in a scan
@@ -142,11 +143,12 @@ def _run_notes(record: Record) -> list[str]:
     about, facts = record.about, []
     if about.mode == "single":
         facts.append(f"acceptance {_number(record.extras['acceptance_rate'].mean(), '.3f')}")
-    if about.mode == "tempering":
+    if about.mode == "tempering" or "ladder" in about.info:
         facts.append(_counted(int(np.sum(record.extras["round_trips"])), "round trip"))
     if (seconds := about.info.get("sampling_seconds")) and about.info.get("proposals"):
         facts.append(f"{about.info['proposals']:.3g} proposals, sampled in {seconds:.3g} s")
     notes = [", ".join([*facts, f"seed {about.seed}"])]
+    notes += (Findings.of(about.info) or Findings()).notes
     if not about.finished:
         notes.append("The run has not finished.")
     if about.converged:

@@ -33,18 +33,18 @@ class Quantity:
 
 
 def list_quantities(simulation: Simulation, recorders: list[Recorder]) -> dict[str, Quantity]:
-    slots, found = simulation.slots, {}
+    slots, shown, found = simulation.slots, simulation.problem.shown, {}
     for recorder in recorders:
         for name, source in recorder.sources.items():
             share = 2 if name in recorder.paired else 1
-            kept = slots.live & (slots.chain % share == 0)
+            kept = slots.shown & (slots.chain % share == 0)
             rows = np.sort(slots.row[kept] // share)
             column = Column(
-                slots.temperatures,
+                shown,
                 slots.chains // share,
                 item_shape(source),
                 source.dtype,
-                tile=(slots.tile[0], max(1, slots.tile[1] // share)),
+                tile=(min(slots.tile[0], shown), max(1, slots.tile[1] // share)),
                 every=recorder.every,
                 counter=source is simulation.fields.tallies.get(name),
             )

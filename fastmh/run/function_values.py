@@ -112,7 +112,7 @@ class FunctionValues:
 
     def require_same(self, on_examples: Values, on_states: Values) -> None:
         """Refuse a function that no longer gives these values. The simulation must hold the stored states."""
-        functions, live = self._simulation.system.functions, self._simulation.slots.live
+        functions, live = self._simulation.system.functions, self._simulation.slots.shown
         for name, key in self._keys.items():
             if key in on_examples:
                 _require_close(
@@ -138,7 +138,7 @@ class FunctionValues:
         slots = self._simulation.slots
         for name, values in recorded.items():
             label, share = self.labels[name], slots.chains // values.shape[1]  # a pair has one value
-            chosen = slots.live & (slots.chain % share == 0)
+            chosen = slots.shown & (slots.chain % share == 0)
             stored = np.asarray(values, float)[slots.temperature[chosen], slots.chain[chosen] // share]
             slack = (
                 _energy_slack(self._simulation, stored) if name == "energy" else self._slack(label, stored)

@@ -4,7 +4,6 @@ Its streams and tuned moves mean nothing here, and its fingerprints cannot be co
 give the values that it holds, and the chains go on from its last states, as users see them.
 """
 
-import re
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fastmh import store
-from fastmh.core.fields import Role, lanes_first, lanes_last
+from fastmh.core.fields import lanes_first
 from fastmh.core.slots import Slots
 from fastmh.errors import caller_level
 from fastmh.results.record import DEFINITIONS, Record
@@ -21,9 +20,8 @@ from fastmh.run.checkpoints import arrays_in
 from fastmh.run.driver import Run
 from fastmh.run.function_values import PREFIX
 from fastmh.run.recording import SWAP_TALLIES, Inheritance
+from fastmh.run.states import besides_snapshot, put_states
 
-# The STATE arrays that a snapshot leaves out. They have the same names and shapes in every build.
-BESIDES_SNAPSHOT = re.compile(r"box|bookkeeping\d+")
 # Functions are tried on at most this many of each chain's kept states, or this many bytes of them.
 TRIED_STATES, TRIED_BYTES = 32, 2**26
 
@@ -39,10 +37,8 @@ class Handover:
         self._found, self._checkpoint = found, found.checkpoint
         self._same_digest = found.identity.get("target") == run.store.identity["target"]
         self._informed = False  # whether an energy other than 0 has been compared
-        states = self._simulation.fields.with_role(Role.STATE)
-        self._besides = {name: each for name, each in states.items() if BESIDES_SNAPSHOT.fullmatch(name)}
-        system = self._simulation.system
-        self._snapshot, self._load = system.snapshot()[1], system.load_snapshot()
+        self._besides = besides_snapshot(self._simulation.system)
+        self._snapshot = self._simulation.system.snapshot()[1]
         self._values.require_same(arrays_in(self._checkpoint.arrays, "0/tuner/"), {})
 
     def saved(self, name: str) -> np.ndarray:
@@ -75,15 +71,18 @@ class Handover:
         """
         system, slots = self._simulation.system, self._simulation.slots
         rest = {name: besides[name] if besides else self.saved(folder + name) for name in self._besides}
-        for name, values in {"snapshot": states, **rest}.items():
-            array = self._besides.get(name, self._snapshot)
-            mine = lanes_last(np.asarray(values)[slots.temperature, slots.chain])
+        # Where a result has no states, at an added temperature, those of one of the user's stand in.
+        mine = {
+            name: np.asarray(values)[slots.temperature % len(values), slots.chain]
+            for name, values in {"snapshot": states, **rest}.items()
+        }
+        for name, values in mine.items():
+            array = lanes_first(self._besides.get(name, self._snapshot))
             # What no move changes, such as a fixed box, is part of the target.
             fixed = name in system.facts.conserved
-            if mine.shape != array.shape or (fixed and not np.allclose(mine, array, 1e-12, 0)):
+            if values.shape != array.shape or (fixed and not np.allclose(values, array, 1e-12, 0)):
                 raise self._refusal()
-            array[...] = mine
-        system.run(self._load)
+        put_states(system, mine)
         self._values.require_recorded(recorded)
         energies = recorded.get("energy", 0.0)
         self._informed |= bool(np.any(np.isfinite(energies) & (energies != 0)))

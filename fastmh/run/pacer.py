@@ -86,6 +86,13 @@ class Pacer:
             self.restore(self.arrays)
         return self.is_whole
 
+    def heed_signals(self) -> bool:
+        """Stop if any rank has had a signal since the last chunk, and say so."""
+        pending = self.ranks.signals.pending
+        interrupted, terminated = self.ranks.greatest([signal.SIGINT in pending, signal.SIGTERM in pending])
+        self.stop = "interrupted" if interrupted else "terminated" if terminated else self.stop
+        return bool(interrupted or terminated)
+
     def go_on(self) -> None:
         """Allow another chunk, though time is up."""
         self.stop = None

@@ -78,9 +78,9 @@ def make_record(
     inheritance: Inheritance,
     draws: Mapping[str, Any],
     facts: dict[str, Any],
-    seconds: dict[str, float],
+    info: dict[str, Any],
 ) -> Record | None:
-    """The record on the leader, and None elsewhere. `facts` are further fields of `About`."""
+    """The record on the leader, and None elsewhere. `facts` are further fields of `About`, as is `info`."""
     state, schedule, problem, system = (
         recording.state,
         recording.schedule,
@@ -90,12 +90,11 @@ def make_record(
     counters = [
         name for mover in simulation.movers for name in mover.outputs if name in simulation.fields.tallies
     ]
-    pooled = _pooled_counts(simulation, ranks, state, counters)
+    pooled, shown = _pooled_counts(simulation, ranks, state, counters), problem.shown
 
     def final() -> Any:
-        return pool(simulation.slots, ranks, {"final": system.states(state.arrays)}, everywhere=False).get(
-            "final"
-        )
+        states = pool(simulation.slots, ranks, {"final": system.states(state.arrays)}, everywhere=False)
+        return states["final"][:shown] if states else None
 
     # Gather the last states now: it is a collective call, and later only the leader will be running.
     gathered = final() if ranks.size > 1 else None
@@ -103,44 +102,49 @@ def make_record(
         return None
 
     accepted, proposed = (
-        np.array([pooled[mover.fields.prefix + name] for mover in simulation.movers])
+        np.array([pooled[mover.fields.prefix + name][:shown] for mover in simulation.movers])
         for name in ("accepted", "proposed")
     )
     moves: list[dict[str, Any]] = [
         move
         | {"acceptance": [None if np.isnan(each) else each for each in rate.tolist()]}
-        | {name: pooled[tally].sum(1).tolist() for name, tally in mover.counts.items()}
+        | {name: pooled[tally][:shown].sum(1).tolist() for name, tally in mover.counts.items()}
         for mover, move, rate in zip(
             simulation.movers, state.moves, _fraction(accepted.sum(2), proposed.sum(2)), strict=True
         )
     ]
     pooled |= {"accepted": accepted.sum(0), "proposed": proposed.sum(0)}
     if schedule.inherited:
-        pooled |= {name: pooled[name] + total for name, total in inheritance.totals.items()}
+        pooled |= {
+            name: pooled[name] + total[: len(pooled[name])] for name, total in inheritance.totals.items()
+        }
         # Counts such as divergences speak of the draws, so those of the earlier draws are added.
         for mover, move, old in zip(simulation.movers, moves, inheritance.info["moves"], strict=False):
             move |= {name: np.add(move[name], old.get(name, 0)).tolist() for name in mover.counts}
     extras = {**system.facts.extras, "acceptance_rate": _fraction(pooled["accepted"], pooled["proposed"])}
-    extras |= {name: pooled[f"warm/{name}"] for name in counters}
+    extras |= {name: pooled[f"warm/{name}"][:shown] for name in counters}
     if problem.tempering:
         order = np.argsort(problem.temperatures)
         extras["swap_rate"] = _fraction(pooled["swap/swaps"].sum(1), pooled["swap/tries"].sum(1))[order[:-1]]
         extras["round_trips"] = pooled["swap/trips"][order[0]]
 
     earlier, warmed, beta = inheritance.info, min(schedule.warmup, state.step), pooled["beta"][:, 0]
-    info: dict[str, Any] = {
-        **seconds,
+    temperatures = np.where(beta == 1 / problem.temperatures, problem.temperatures, 1 / beta).tolist()
+    info = {
+        **info,
         "steps": earlier.get("steps", 0) + state.step,
         "proposals": earlier.get("proposals", 0) + int(pooled["proposals"].sum()),
         "route": system.facts.route,
         "moves": moves,
     }
+    if problem.tempering and facts["mode"] != "tempering":
+        info["ladder"] = sorted(temperatures)
     if earlier:
         info |= {"earlier": earlier, "retuning_steps": warmed if schedule.inherited else 0}
     about = About(
         kind=system.facts.kind,
         size=int(system.facts.size),
-        temperatures=np.where(beta == 1 / problem.temperatures, problem.temperatures, 1 / beta).tolist(),
+        temperatures=temperatures[:shown],
         seed=problem.seed,
         warmup=inheritance.warmup if schedule.inherited else earlier.get("steps", 0) + warmed,
         thin=schedule.thin,

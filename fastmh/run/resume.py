@@ -7,6 +7,7 @@ import numpy as np
 from fastmh import store
 from fastmh.results.loading import stored_record
 from fastmh.results.record import Record
+from fastmh.results.wells import Findings
 from fastmh.run.buffer import DrawBuffer, Quantity
 from fastmh.run.checkpoints import arrays_in
 from fastmh.run.driver import Run
@@ -31,13 +32,15 @@ class Resumed:
     handed_over: Record | None = None  # the store's record, if another build wrote it
 
 
-def resume(run: Run, quantities: dict[str, Quantity], in_rounds: bool) -> Resumed:
+def resume(run: Run, quantities: dict[str, Quantity], in_rounds: bool, attempt: int) -> Resumed:
     """Put the engine where the store left off. Unless the run is `in_rounds`, that is the shown recording."""
     found = run.store and run.store.found()
     if not run.store or not found or not (checkpoint := found.checkpoint):
         return Resumed(quantities)
     engine, record = run.engine, None
     with run.store.reading():
+        if (Findings.of(checkpoint.header["about"]["info"]) or Findings()).attempt != attempt:
+            return Resumed(quantities, counts=checkpoint.counts)  # The run has just begun again.
         described = checkpoint.header["run"]["outcomes"][: None if in_rounds else 1]
         schedules = [Schedule(**each["stretch"]) for each in described]
         engine.count_seconds_from(checkpoint.header["about"]["info"])

@@ -5,7 +5,7 @@ import functools
 import math
 import warnings
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from fastmh.core.events import NEVER
 from fastmh.errors import ConvergenceWarning, caller_level
@@ -13,6 +13,7 @@ from fastmh.memory import refusing_memory_errors
 from fastmh.results.convergence import Verdict, judge
 from fastmh.results.record import Record
 from fastmh.results.result import Result
+from fastmh.results.wells import Findings
 from fastmh.run.buffer import FEWER_DRAWS, DrawBuffer, Quantity, draw_bytes
 from fastmh.run.driver import Run, Task, drive
 from fastmh.run.engine import Leg
@@ -27,6 +28,18 @@ from fastmh.targets import require_no_underflow
 
 # The draws that a stored run holds in memory between writes.
 BUFFER_BYTES = 2**25
+# A run that lacks nothing but a well which scouts found gives up after this many first rounds.
+PATIENCE = 64
+
+
+class Guide(Protocol):
+    """What looks beyond a run's own chains. It may move them, or raise to have the run begin again."""
+
+    findings: Findings | None
+
+    def before_run(self, run: Run, may_change: bool) -> None: ...
+
+    def after_round(self, run: Run, verdict: Verdict) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -38,6 +51,7 @@ class Sampler:
     quantities: dict[str, Quantity]
     facts: dict[str, Any]
     compile_seconds: float
+    guide: Guide
 
     def sample(self, goal: "Goal", seconds: float = math.inf) -> Result | None:
         result = drive(self.run, lambda: Sampling(self, goal), seconds)
@@ -90,7 +104,8 @@ class Sampling(Task):
             run.engine.restore(goal.extends.state, goal.extends.schedule.is_draw(goal.extends.state.step))
             self._resumed = resumed = Resumed(sampler.quantities, [goal.extends])
         else:
-            self._resumed = resumed = resume(run, sampler.quantities, goal.rounds is not None)
+            attempt = (sampler.guide.findings or Findings()).attempt
+            self._resumed = resumed = resume(run, sampler.quantities, goal.rounds is not None, attempt)
         last = resumed.recordings[-1] if resumed.recordings else None
         schedule = goal.schedule if last is None else self._continued(last)
 
@@ -151,6 +166,9 @@ class Sampling(Task):
 
     def next_leg(self) -> Leg | None:
         step, pacer = self._engine.step, self._pacer
+        if not (step or self._as_found or pacer.stop):
+            # An extension keeps the run that it was given.
+            self._sampler.guide.before_run(self._sampler.run, may_change=not self._goal.extends)
         if self._as_found or pacer.stop in ("interrupted", "terminated"):
             return None
         if step >= self._buffer.schedule.end and not self._start_round():
@@ -180,6 +198,11 @@ class Sampling(Task):
         last = Recording(self._buffer.schedule, self._engine.state(), self._buffer)
         verdict = self._verdict = self._judge(last, last.gather(self._resumed.quantities, self._ranks))
         if verdict.converged or self._pacer.stop or self._cut_short:
+            return False
+        if verdict.lacks_wells and self._engine.step > PATIENCE * self._rounds.first_round:
+            return False
+        self._sampler.guide.after_round(self._sampler.run, verdict)
+        if self._pacer.stop:
             return False
         following = self._rounds.after(last.schedule, verdict.ess, verdict.rhat)
         try:
@@ -240,12 +263,14 @@ class Sampling(Task):
         )
 
     def _record(self, recording: Recording, draws: Any, finished: bool = False) -> Record | None:
-        seconds = {"compile_seconds": self._sampler.compile_seconds, **self._engine.seconds}
+        info: dict[str, Any] = {"compile_seconds": self._sampler.compile_seconds, **self._engine.seconds}
+        if findings := self._sampler.guide.findings:
+            info["scouting"] = dataclasses.asdict(findings)
         facts = self._sampler.facts | {"finished": finished}
         if self._verdict is not None:
             facts |= {"converged": self._verdict.converged, "doubts": self._verdict.doubts}
         return make_record(
-            self._engine.simulation, self._ranks, recording, self._resumed.inheritance, draws, facts, seconds
+            self._engine.simulation, self._ranks, recording, self._resumed.inheritance, draws, facts, info
         )
 
     def _judge(self, recording: Recording, draws: Any) -> Verdict:

@@ -24,6 +24,7 @@ _blas = functools.cache(threadpoolctl.ThreadpoolController)
 _blas_lock = threading.Lock()
 
 
+@functools.lru_cache(1024)
 def window_around(step: int, first_round: int) -> tuple[int, int]:
     """The window [start, end) that holds a step. It does not depend on how long the warm-up is.
 

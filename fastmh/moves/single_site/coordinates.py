@@ -15,6 +15,7 @@ from fastmh.core.mover import Mover
 from fastmh.core.tuning import StepSize, Window, walk_acceptance
 from fastmh.moves._step_matrix.tuner import LARGEST_STEP
 from fastmh.simd import any_set, fma, lane_of, load_streams, next_bits, select, splat, store_streams, uniform
+from fastmh.systems.vectors.energy import Energy
 from fastmh.systems.vectors.system import Vectors
 from fastmh.systems.vectors.trial import Trial, require_usable
 
@@ -93,17 +94,22 @@ class CoordinateSteps(StepSize):
         return window.acceptance(self.fields) * jumps / self.cost
 
 
+def sweep_cost(function: Energy) -> float:
+    """In total energies."""
+    program = function.compiled.recorded and function.compiled.recorded.local(function.size)
+    return 1 + (2 * program.cost + ATTEMPT_COST * function.size) / function.cost if program else function.size
+
+
 def bind(system: Vectors, mover: Mover, at_random: bool) -> Routine:
     compiled, size, fields = system.function.compiled, system.size, mover.fields
     scale, limits = system.packed(fields, "scale", Role.OWN), (1 / LARGEST_STEP, LARGEST_STEP)
     steps = mover.tuner = CoordinateSteps(
         fields, mover.rule, system.shaped(scale), 2.38 * system.widths, limits, walk_acceptance(1, mover.rule)
     )
-    terms, steps.cost = system.trial.evaluate, float(size)
+    terms, steps.cost = system.trial.evaluate, sweep_cost(system.function)
     if program := compiled.recorded and compiled.recorded.local(size):
         output: Any = system.trial.energy
         terms = compiled.program_routine(program, "local", [system.shaped(system.y)], output, fields)
-        steps.cost = 1 + (2 * program.cost + ATTEMPT_COST * size) / system.function.cost
     mover.info = {"local": bool(program)}
     args = SweepArgs(
         acceptance=mover.acceptance,

@@ -1,0 +1,147 @@
+"""Sorting scouts by the wells that they are in, and weighing those wells roughly."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastmh.results.wells import Well
+from fastmh.scouting.party import Tracks
+
+# Two scouts are in different wells if their means are this many times their joint deviation apart.
+APART = 2.0
+# Wells beyond this many are left out, the lightest first.
+MOST_BASINS = 12
+# A well matters unless it would shift a mean by less than this many deviations: the error of 1e8 samples.
+NEGLIGIBLE = 1e-4
+# The uncertainty of a log weight, besides a part that grows with the size of the system. Over 32 samples,
+# the mean energy and the entropy of one coordinate each scatter by about 0.3.
+DOUBT = 1.5
+# The points of a line at which a barrier is sought. They crowd at its ends, and no period can fit them.
+FRACTIONS = np.array([0, 0.01, 0.04, 0.11, 0.21, 0.34, 0.44, 0.52, 0.63, 0.77, 0.88, 0.96, 0.99, 1])
+# A lower barrier than this many T is none. A line is tried to this many of the nearest lower wells.
+LEAST_BARRIER, NEIGHBOURS = 1.0, 3
+
+
+@dataclass
+class Basin:
+    """Scouts in one well. Its log weight at T lies between -energy/T + `least` and -energy/T + `most`."""
+
+    scouts: np.ndarray
+    energy: float
+    least: float
+    most: float
+    fall: float  # see `Tracks`
+    slopes: tuple[int, ...] = ()  # further scouts, from which the way down leads here
+
+    def holds(self, *scouts: int) -> bool:
+        return {*self.scouts, *self.slopes}.issuperset(scouts)
+
+
+def entropies(states: np.ndarray, continuous: bool) -> np.ndarray:
+    """(2, scout): the least and the most that the entropy of each scout's well may be, up to a constant."""
+    variances, size = states.var(axis=1, dtype=float), states.shape[2]
+    if continuous:
+        # A coordinate that did not move says nothing, so it is given the spread that others found.
+        usual = np.maximum(np.median(variances, axis=0), 1e-300)
+        gaussian = np.log(np.where(variances > 0, variances, usual)).sum(1) / 2
+        return gaussian + np.array([[-0.5], [0.5]]) * (DOUBT + size / 4)
+    gaps = np.diff(np.unique(states[:, :, :256]).astype(float))
+    spacing = max(gaps.min(), 1e-100) if gaps.size else 1.0
+    # No values that are this far apart can have more entropy for their variance.
+    most = np.log1p(2 * math.pi * math.e * variances / spacing**2).sum(1) / 2
+    return np.stack([0 * most, most + DOUBT])
+
+
+def groups(values: np.ndarray, order: np.ndarray, most: int = MOST_BASINS) -> list[np.ndarray]:
+    """Take the scouts in this order, and gather round each all that are left whose values overlap its own.
+
+    The first half of a track finds the direction that tells two scouts apart, and the second half measures
+    along it, so that noise in many numbers cannot pass for distance.
+    """
+    first, second = np.array_split(values, 2, axis=1)
+    means, variances = first.mean(1), values.var(1)
+    found: list[np.ndarray] = []
+    while order.size and len(found) < most:
+        gaps, leader = means[order] - means[order[0]], order[0]
+        gaps[np.abs(gaps) <= 1e-9 * np.abs(means[leader])] = 0  # rounding, in a running energy
+        directions = gaps / (variances[order] + variances[leader] + (1e-3 * gaps) ** 2 + 1e-300)
+        ours, theirs = directions @ second[leader].T, np.einsum("smk,sk->sm", second[order], directions)
+        apart = theirs.mean(1) - ours.mean(1) > APART * np.sqrt(ours.var(1) + theirs.var(1))
+        found.append(order[~apart])
+        order = order[apart]
+    return found
+
+
+def find_basins(tracks: Tracks, entropy: np.ndarray, temperature: float, scouts: np.ndarray) -> list[Basin]:
+    """The wells of these scouts, the heaviest first."""
+    energy = tracks.energy.mean(1)
+    order = scouts[np.argsort((energy / temperature - entropy[0])[scouts], kind="stable")]
+    each = np.stack([energy, *entropy, tracks.fall])
+    return [Basin(group, *np.median(each[:, group], axis=1)) for group in groups(tracks.values, order)]
+
+
+def join_slopes(
+    basins: list[Basin], states: np.ndarray, temperature: float, energies: Callable[[np.ndarray], np.ndarray]
+) -> list[Basin]:
+    """Drop each basin from which a straight line leads down to another, as on a long, narrow valley.
+
+    One that is far wider than the other stays, since entropy may hold a chain there.
+    """
+    rising = sorted(basins, key=lambda basin: basin.energy)
+    centres = np.array([states[basin.scouts[0]].mean(0) for basin in rising])
+    widths, bottoms = states[rising[0].scouts[0]].std(0) + 1e-300, list(range(len(rising)))
+    for index, basin in enumerate(rising[1:], 1):
+        distances = np.abs((centres[:index] - centres[index]) / widths).max(1)
+        for lower in np.argsort(distances, kind="stable")[:NEIGHBOURS]:
+            bottom = rising[bottoms[lower]]
+            if basin.least > bottom.most:
+                continue
+            line = energies(centres[index] + FRACTIONS[:, None] * (centres[lower] - centres[index]))
+            if line.max() - max(line[0], line[-1]) < LEAST_BARRIER * temperature:
+                bottoms[index], bottom.slopes = bottoms[lower], (*bottom.slopes, *basin.scouts, *basin.slopes)
+                break
+    kept = [basin for index, basin in enumerate(rising) if bottoms[index] == index]
+    return sorted(kept, key=lambda basin: basin.energy / temperature - basin.least)
+
+
+def _contrast(tracks: Tracks, basin: Basin, other: Basin) -> tuple[int, float]:
+    """The one of the values that sets two basins furthest apart, and by how many deviations."""
+    ours, theirs = tracks.values[basin.scouts[0]], tracks.values[other.scouts[0]]
+    gaps = np.abs(ours.mean(0) - theirs.mean(0))
+    distances = gaps / np.sqrt(ours.var(0) + theirs.var(0) + (1e-3 * gaps) ** 2 + 1e-300)
+    return int(distances.argmax()), float(distances.max())
+
+
+def matters(tracks: Tracks, basin: Basin, rivals: list[Basin], temperatures: np.ndarray) -> bool:
+    """Whether it may outweigh its rivals, or shift a mean, at any of these temperatures."""
+    # Scouts that are still on their way down may end much lower.
+    log_weight = basin.most - (basin.energy - 4 * max(basin.fall, 0)) / temperatures
+    best = np.max([rival.least - rival.energy / temperatures for rival in rivals], axis=0)
+    distance = max(1.0, _contrast(tracks, basin, rivals[0])[1])
+    return bool(np.any(log_weight - best > math.log(NEGLIGIBLE / distance)))
+
+
+def as_wells(tracks: Tracks, basins: list[Basin], started: list[Basin], temperature: float) -> list[Well]:
+    """The basins, for the verdict of a run whose chains start in some of them.
+
+    One without a chain gets the most weight that it may have. One that chains have left for good gets the
+    least, since their leaving shows that it is probably light.
+    """
+    wells = []
+    for basin in basins:
+        others = [other for other in started if other is not basin]
+        if not others:
+            continue
+        left = len(others) < len(started)
+        best = max(others, key=lambda other: other.least - other.energy / temperature)
+        entropy = basin.least - best.most if left else basin.most - best.least
+        log_odds = float(entropy - (basin.energy - best.energy) / temperature)
+        column, distance = _contrast(tracks, basin, best)
+        values = tracks.values[basin.scouts[0], :, column]
+        low, high = np.quantile(values, [0.1, 0.9]) + np.array([-1e-9, 1e-9]) * np.abs(values).max()
+        if distance > APART:
+            place = *tracks.quantity_at(column), float(low), float(high)
+            wells.append(Well(temperature, *place, log_odds, float(best.energy)))
+    return wells
