@@ -52,15 +52,13 @@ def _require_close(
 
 
 def _energy_slack(simulation: Simulation, energies: np.ndarray) -> np.ndarray:
-    return (
-        DRIFT * np.abs(energies)
-        + NEGLIGIBLE_ENERGY / np.asarray(simulation.system.beta)[simulation.slots.live]
-    )
+    beta = np.asarray(simulation.system.beta)[simulation.slots.shown]
+    return DRIFT * np.abs(energies) + NEGLIGIBLE_ENERGY / beta
 
 
 def require_same_energies(simulation: Simulation, at_draw: bool) -> None:
     """Refuse a target that no longer gives the energies which were restored with the states."""
-    system, live = simulation.system, simulation.slots.live
+    system, live = simulation.system, simulation.slots.shown
     if (recounted := system.recounted) and (system.keeps_energy or at_draw):
         energies = np.asarray(system.energy)[live]
         _require_close("target", energies, lambda: recounted()[live], _energy_slack(simulation, energies))

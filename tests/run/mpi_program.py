@@ -43,6 +43,8 @@ def runs():
         rng=1,
         **extra,
     )
+    # Scouts give this one a ladder, which has work for more ranks than its first two blocks had.
+    yield lambda **extra: fastmh.sample(wells, [1, 1], temperature=0.05, draws=50, rng=1, **extra)
     for case in FAMILIES:
         cold = case.temperature
         for temperature in (cold, [cold, 1.2 * cold], fastmh.Tempering.between(cold, 1.5 * cold, 3)):

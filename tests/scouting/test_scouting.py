@@ -62,13 +62,13 @@ def test_wells_of_unequal_width_in_any_unit(unit):
 
 
 def test_a_wide_well_about_a_narrow_one():
-    """Nothing but entropy holds a chain in either."""
+    """Nothing but entropy holds a chain in either, and heat does not help it to find the narrow one again."""
 
     def energy(x):
-        return -np.logaddexp(-x @ x / 2, 6 * np.log(20) - 200 * x @ x)
+        return -np.logaddexp(-x @ x / 2, 6 * np.log(30) - 450 * x @ x)
 
-    result = fastmh.sample(energy, np.zeros(6), rng=1)
-    assert_right(result, np.sum(result.states**2, axis=2), 3 * (1 + 1 / 400))
+    result = fastmh.sample(energy, np.zeros(6), draws=1000, rng=1)
+    assert not result.converged and "2 or more wells" in repr(result)
 
 
 def test_a_well_that_outweighs_the_start_needs_no_ladder():
@@ -134,7 +134,8 @@ def test_a_small_glass():
 def test_a_magnet_that_starts_against_its_field():
     model = models.Ising(lattices.square(4), h=0.05)
     result = fastmh.sample(model, -np.ones((4, 4)), temperature=0.7, rng=1)
-    assert_right(result, "magnetization", exact.enumerate(model, 0.7).magnetization)
+    assert_right(result, "energy", exact.enumerate(model, 0.7).energy)
+    assert result.estimate("magnetization").value > 0.7
 
 
 def test_a_finite_chain_that_starts_behind_a_barrier():

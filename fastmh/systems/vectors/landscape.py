@@ -77,8 +77,13 @@ class Landscape:
         rays = np.concatenate([rays, -rays])
         rays *= np.where(rays > 0, self.high == math.inf, self.low == -math.inf)
         rays = rays[rays.any(1)] * FAR * reach
-        rises = self.energies(centre + rays) - np.nanmedian(self.energies(states[:: -(-len(states) // 16)]))
-        entropies = np.log(np.maximum(np.abs(rays) / extent, 1)).sum(1)
-        # A ray along which the energy does not rise is a free direction, and no hotter for being heated.
-        limit = np.min(rises / entropies, initial=math.inf, where=rises > temperature * entropies)
-        return float(temperature + limit) / 2
+        near, far = self.energies(centre + rays / 10), self.energies(centre + rays)
+        usual = np.nanmedian(self.energies(states[:: -(-len(states) // 16)]))
+        # The energy must outgrow the entropy, both on the way out and over the last factor of ten.
+        entropies = (
+            np.log(np.maximum(np.abs(rays) / extent, 1)).sum(1),
+            math.log(10) * np.count_nonzero(rays, 1),
+        )
+        limits = np.append(far - usual, far - near) / np.concatenate(entropies)
+        # Where it does not even at this temperature, there is a free direction or a plateau.
+        return float(temperature + limits.min(initial=math.inf, where=limits > temperature)) / 2
