@@ -37,6 +37,7 @@ class Facts:
     conserved: list[str] = field(default_factory=list)
     picture: dict[str, Any] = field(default_factory=dict)
     extras: dict[str, np.ndarray] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
 
 
 class System:
