@@ -31,6 +31,7 @@ class Facts:
     kind: Literal["function", "finite", "spins", "particles"]
     size: int = 1
     route: str = "built in"
+    definitions: dict[str, int] = field(default_factory=dict)  # entries of `DEFINITIONS` for this model alone
     packed_shape: tuple[int, ...] | None = None
     pressure: float | None = None
     symmetric: list[str] = field(default_factory=list)

@@ -108,7 +108,7 @@ class Handover:
         about, facts = record.about, self._simulation.system.facts
         if (about.kind, about.size, about.pressure) != (facts.kind, facts.size, facts.pressure):
             raise self._refusal()
-        draws, now = record.draws["energy"].shape[2], DEFINITIONS.get(about.kind, {})
+        draws, now = record.draws["energy"].shape[2], DEFINITIONS.get(about.kind, {}) | facts.definitions
         redefined = {name for name, _ in now.items() ^ about.definitions.items()}
         kept = record.draws.keys() & quantities.keys() - redefined
         checked = {name: record.draws[name] for name in self._values.labels if name in kept}

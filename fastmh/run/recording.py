@@ -149,7 +149,7 @@ def make_record(
         pressure=system.facts.pressure,
         packed_shape=None if system.facts.packed_shape is None else list(system.facts.packed_shape),
         picture=system.facts.picture,
-        definitions=DEFINITIONS.get(system.facts.kind, {}),
+        definitions=DEFINITIONS.get(system.facts.kind, {}) | system.facts.definitions,
         retired=inheritance.retired,
         info=info,
         **facts,
