@@ -11,6 +11,7 @@ from fastmh.compiler.user import args_for
 from fastmh.inputs import any_array, finite_array, positive_number, whole_number
 from fastmh.labels import label_order
 from fastmh.memory import require_memory
+from fastmh.models.barriers import barrier_tops
 from fastmh.models.base import Model
 from fastmh.models.couplings import square_table
 
@@ -98,6 +99,7 @@ class Particles(Model):
         The number of particles.
     pair : callable
         ``pair(r)``, or ``pair(r, a, b)`` with `types`. It may return ``np.inf`` for a hard core.
+        A barrier with a bottomless well inside it, as in Buckingham's potential, is a hard core too.
     cutoff : float or matrix
         At most half the box. A matrix gives the cutoff for each pair of types.
     density, box : float, or a length per axis
@@ -110,7 +112,8 @@ class Particles(Model):
     types : array of int, optional
         One for each particle.
     pressure : float, optional
-        Hold this pressure and let the volume move, starting from `density` or `box`.
+        Hold this pressure and let the volume move. `density` or `box` is then the box of a `start` that you
+        give, and otherwise only a hint.
 
     Examples
     --------
@@ -162,8 +165,12 @@ class Particles(Model):
 
     @property
     def density(self) -> float:
-        """Particles per volume; at constant pressure, where that starts."""
+        """Particles per volume; at constant pressure, only a hint."""
         return self.size / float(self.box.prod())
+
+    def box_at(self, density: float) -> np.ndarray:
+        """The box of the same shape that gives this density."""
+        return self.box * (self.density / density) ** (1 / self.dim)
 
     @property
     def labels(self) -> np.ndarray:
@@ -225,6 +232,22 @@ class Particles(Model):
                 whole = False
             return (values if whole else one_by_one(None)).reshape(inputs[0].shape)
 
+    def probe(self, r: Any, first: Any, second: Any, args: tuple[Any, ...]) -> np.ndarray:
+        """As `potential`, at distances that no chain may ever reach. It is NaN wherever `pair` raises."""
+        try:
+            return self.potential(r, first, second, args)
+        except Exception:
+            inputs = np.broadcast(r, first, second)
+            if inputs.size == 1:
+                return np.full(inputs.shape, np.nan)
+            return np.reshape([self.probe(*each, args) for each in inputs], inputs.shape)
+
+    def barriers(self, args: tuple[Any, ...] = ()) -> np.ndarray:
+        """For each pair of kinds, the radius of a barrier that counts as a hard core, or 0."""
+        if self.pair in (_lennard_jones, _hard_core):
+            return np.zeros_like(self.cutoffs)
+        return barrier_tops(lambda r, first, second: self.probe(r, first, second, args), self.cutoffs)
+
     def shifts(self, args: tuple[Any, ...] = ()) -> np.ndarray:
         """What is subtracted from the potential, for each pair of kinds."""
         cutoffs = self.cutoffs
@@ -282,6 +305,7 @@ class Particles(Model):
         inside = r < cutoffs[kinds[i], kinds[j]]
         first, second = kinds[i[inside]], kinds[j[inside]]
         energies = self.potential(r[inside], first, second, args) - self.shifts(args)[first, second]
+        energies[r[inside] < self.barriers(args)[first, second]] = math.inf
         return float(energies.sum() + self.tail_terms(args)[0] / box.prod())
 
 
@@ -301,6 +325,8 @@ def require_pair_energy(model: Particles, state: np.ndarray, args: tuple[Any, ..
         own, inherited = getattr(type(model), name), getattr(Particles, name)
         for each in inputs if own is not inherited else ():
             found, wanted = own(model, each, **given), inherited(model, each, **given)
+            if np.all(wanted == math.inf) and model.barriers(args).any():
+                continue
             if not np.allclose(found, wanted, rtol=1e-8, atol=0, equal_nan=True):
                 raise ValueError(
                     f"{type(model).__name__}.{name} gives {found} where its pair function gives {wanted}. "

@@ -23,6 +23,7 @@ class VolumeArgs(Args):
     step: Array  # the greatest change in ln V
     old_positions: Array
     old_box: Array
+    strict: Array  # as in `Acceptance`
 
 
 @inline
@@ -35,7 +36,10 @@ def _propose(move: VolumeArgs, lane: int, attempt: int, columns: tuple[Array, ..
         for i in range(len(positions)):
             move.old_positions[i, axis] = positions[i, axis]
             positions[i, axis] = wrap(positions[i, axis] * factor, box[axis])
-    energy = as_number(call(move.state.total_energy, 0))
+    # Too small a box is an error only in a chain that the user asked for; see `_settle`.
+    excused = move.state.on_trial[0] != 0 or move.strict[0] == 0
+    too_small = excused and shortest_edge(box) < 2 * move.state.cutoff
+    energy = math.inf if too_small else as_number(call(move.state.total_energy, 0))
     # Scaling the positions gives the Jacobian a power of V per particle. Stepping in ln V gives one more.
     log_ratio = (len(positions) + 1) * log_growth
     return energy - move.state.energy[0], log_ratio, volume_of(box) - volume_of(move.old_box), energy
@@ -65,7 +69,7 @@ class Volume(Move):
         # The volume's relative fluctuations fall as the square root of the number of particles.
         step, random = uniform_steps(mover, 0.2 / math.sqrt(size), LONGEST_STEP, ACCEPTANCE)
         move = VolumeArgs(
-            state=system.state, step=step, old_positions=scratch((size, dim)), old_box=scratch((dim,))
+            state=system.state, step=step, old_positions=scratch((size, dim)), old_box=scratch((dim,)), strict=__import__('numpy').ones(1),
         )
         args = OneAtATime(
             acceptance=mover.acceptance, random=random, move=move, propose=_propose, settle=_settle

@@ -9,11 +9,11 @@ from fastmh import moves
 from fastmh.core.problem import Problem
 from fastmh.ensembles.weights import Canonical, Isobaric
 from fastmh.memory import require_memory
-from fastmh.models.particles import BALL, CLOSE_PACKING, Particles, wrapped
+from fastmh.moves._uneven_fluid import Jump, ShortSweep
 from fastmh.moves._volume import Volume
+from fastmh.plan.particle_phases import Phases
+from fastmh.plan.particle_starts import place_as_given, place_by_default
 from fastmh.run.simulation import Plan
-from fastmh.systems.particles.crystal import BASIS, Lattice, lattice_steps, neighbour_distance
-from fastmh.systems.particles.overlaps import separator
 from fastmh.systems.particles.system import ParticleSystem
 
 DEFAULT_CHAINS, BYTES_PER_PARTICLE = 4, 150
@@ -28,20 +28,8 @@ CELL_LENGTH, CELL_WIDTH, LEAST_WIDTH = 0.25, {2: 3.0, 3: 2.0}, {2: 2.5, 3: 1.9}
 USUAL_SLACK = 0.35
 # In pairs looked at: the cost of starting on a row, and of a pair whose nearest image must be found.
 ROW_COST, NEAREST_COST = 24, 1.5
-
-# By dimension: the packing fraction to which soft particles are pushed apart, which takes few passes.
-EASY_PACKING = {2: 0.72, 3: 0.5}
-SOFT_PASSES, MOST_PASSES = 24, 20_000  # of pushing: for soft particles, and for hard cores
-# A fluid starts as a lattice, scattered by this many mean spacings, which leaves no order. Independent points
-# would have long waves of density, which a large liquid is slow to lose.
-SCATTER = 0.4
-# By dimension: a crystal melts when a particle, among neighbours held still, strays by this fraction of their
-# distance. The values put the limit within the coexistence of hard spheres, and of hard disks.
-LINDEMANN = {2: 0.086, 3: 0.098}
-# In three dimensions, a soft crystal melts sooner: those of r^-6, r^-4, Yukawa's potential and the Gaussian
-# core at 0.86 to 0.94 of the limit. It is soft if first neighbours repel by this many T more than second.
-SOFTEST, SOFT_REPULSION = 0.83, 0.75
-TRIALS = 2000  # the displacements over which a particle's straying is averaged
+# In distances between neighbours: a liquid's usual step, and how far from its new partner a jump may land.
+LIQUID_STEP, BOND_REACH = 0.12, 1.2
 
 
 def plan_particles(problem: Problem) -> Plan:
@@ -55,10 +43,19 @@ def plan_particles(problem: Problem) -> Plan:
         slots * model.size * BYTES_PER_PARTICLE, f"{model.size} particles", "use fewer, or fewer chains"
     )
     chosen, isobaric = problem.moves or [moves.SingleSite()], model.pressure is not None
+    phases = Phases(problem)
+    # Cells shrink with the box. A grid that suits the densest start costs a gas little, but not the reverse.
+    density = phases.greatest_density if problem.starts is None else model.density
+    added: list[moves.Move] = [Volume()] if isobaric else []
+    if not problem.moves and phases.may_be_uneven:
+        # The step is in mean spacings, which follow the box.
+        short = LIQUID_STEP * (1.0 if isobaric else min(1.0, phases.bond * model.density ** (1 / model.dim)))
+        added += [ShortSweep(short), Jump(BOND_REACH * phases.bond)]
     system = functools.partial(
         ParticleSystem,
-        cells=choose_grid(model.size, model.box, model.cutoffs.max()),
-        place=_place_by_default if problem.starts is None else _place_as_given,
+        cells=choose_grid(model.size, model.box_at(density), model.cutoffs.max()),
+        density=density,
+        place=functools.partial(place_by_default, phases) if problem.starts is None else place_as_given,
         measures_pressure=not problem.annealing,
         # Any other move, even one that derives from this, may change the positions and not the virial.
         moves_keep_virial=all(type(move) is moves.SingleSite for move in chosen),
@@ -67,7 +64,7 @@ def plan_particles(problem: Problem) -> Plan:
         system,
         chains,
         lanes=1,
-        moves=[*chosen, Volume()] if isobaric else chosen,
+        moves=[*chosen, *added],
         temperature_range=_temperature_range,
         weight=Isobaric(pressure=model.pressure) if isobaric else Canonical(),
         first_round=FIRST_ROUND if model.size < LARGE else LARGE_FIRST_ROUND,
@@ -97,89 +94,3 @@ def _temperature_range(system: ParticleSystem) -> tuple[float, float]:
     pressed = np.abs(survey.values[survey.r >= 0.9 * system.spacing])
     scale = float(max(-survey.values.min(), pressed[np.isfinite(pressed)].max(initial=0))) or 1.0
     return 2 * scale, scale / 1000
-
-
-def _place_as_given(system: ParticleSystem) -> None:
-    model, problem = system.model, system.problem
-    starts = [
-        wrapped(model.positions(start, problem.start_name), model.box) for start in problem.starts or ()
-    ]
-    system.fields.set_by_chain(system.positions, np.array(starts))
-
-
-def _would_melt(r: np.ndarray, values: np.ndarray, density: float, dim: int, temperature: float) -> set[bool]:
-    """Whether a crystal would melt, by how far a particle strays among its neighbours (Lindemann's rule).
-
-    The potential has these `values` at the distances `r`. In doubt, both answers are returned.
-    """
-    distance = neighbour_distance(density, dim)
-    shells = lattice_steps(dim, 2) @ BASIS[dim].T
-    shells = shells[np.linalg.norm(shells, axis=1) < 1.8]
-    # Evenly spaced radii, in directions that are the same in every run.
-    directions = np.random.default_rng(0).normal(size=(TRIALS, dim))
-    radii = (np.arange(TRIALS) + 0.5) * (0.35 / TRIALS)
-    trials = directions * (radii / np.linalg.norm(directions, axis=1))[:, None]
-    apart = np.sqrt(radii[:, None] ** 2 + (shells**2).sum(1) - 2 * np.einsum("td,sd->ts", trials, shells))
-    nearest = np.searchsorted(r, apart * distance).clip(max=len(r) - 1)
-    energies = values[nearest].sum(1)
-    if np.isinf(energies.min()):
-        return {False}
-    weights = np.exp((energies.min() - energies) / temperature) * radii ** (dim - 1)
-    strayed = math.sqrt(np.average(radii**2, weights=weights)) / LINDEMANN[dim]
-    first, second = np.interp([distance, math.sqrt(2) * distance], r, values)
-    soft = dim == 3 and first > second + SOFT_REPULSION * temperature
-    return {strayed > 1, strayed > (SOFTEST if soft else 1)}
-
-
-def _packing_fraction(model: Particles, diameters: np.ndarray) -> float:
-    return BALL[model.dim] * np.sum((np.diagonal(diameters)[model.kinds] / 2) ** model.dim) / model.box.prod()
-
-
-def _place_by_default(system: ParticleSystem) -> None:
-    """A start for each chain: a crystal where one is stable, and elsewhere scattered points, pushed apart.
-
-    A crystal can outlive any warm-up well inside the liquid's range, so a liquid's chains never all start so.
-    """
-    model, survey, cores, slots = system.model, system.survey, system.survey.cores, system.slots
-    if model.density * cores.min() ** model.dim >= CLOSE_PACKING[model.dim]:
-        raise ValueError(
-            f"density={model.density:g} is impossible: cores of diameter {cores.min():g} are close "
-            f"packed at {CLOSE_PACKING[model.dim] / cores.min() ** model.dim:g}"
-        )
-    separate = separator(system.grid, model.kinds)
-    lattice = functools.cache(lambda may_tilt: Lattice(model.size, model.box, may_tilt))
-
-    def scatter(block: int, near: Lattice, rng: np.random.Generator, distance: float) -> None:
-        sites = near.sites(rng)
-        sites = wrapped(sites + rng.normal(0, distance, sites.shape), model.box)
-        system.positions[block] = rng.permutation(sites) if survey.kinds > 1 else sites
-
-    def fluid(block: int, temperature: float, rng: np.random.Generator) -> bool:
-        scatter(block, lattice(False), rng, SCATTER * system.spacing)
-        soft = survey.diameters(temperature)
-        if np.any(soft > cores):
-            crowding = max(1, _packing_fraction(model, soft) / EASY_PACKING[model.dim])
-            separate(block, np.maximum(soft / crowding ** (1 / model.dim), cores), SOFT_PASSES)
-        return not cores.any() or separate(block, cores, MOST_PASSES)
-
-    def solid(block: int, temperature: float, rng: np.random.Generator) -> bool:
-        fits = lattice(True).nearest > cores.max() * (1 + 1e-12)
-        # Sites in exact rows would only ever push one another along them.
-        scatter(block, lattice(True), rng, 0.0 if fits else 0.01 * cores.max())
-        return fits or separate(block, cores, MOST_PASSES)
-
-    @functools.cache
-    def melts(temperature: float) -> list[bool]:
-        if survey.kinds > 1:
-            return [True]
-        return sorted(_would_melt(survey.r[0], survey.values[0], model.density, model.dim, temperature))
-
-    for block, temperature in enumerate(system.problem.temperatures[slots.temperature[:, 0]]):
-        # Where the phase is in doubt the chains start in both, so that R-hat shows if either lingers.
-        answers, rng = melts(temperature), system.fields.generator("starts", block)
-        ways = (fluid, solid) if answers[slots.chain[block, 0] % len(answers)] else (solid, fluid)
-        if not any(way(block, temperature, rng) for way in ways):
-            raise ValueError(
-                f"density={model.density:g} is too high to place {model.size} particles in this box without "
-                "overlaps; lower it, give a start, or take an n and box that fit a crystal (4 k**3 in a cube)"
-            )

@@ -188,14 +188,14 @@ def scan(args: Scan, probe: Any, shift: Point, place: int, end: int, count: int)
 
 
 class Grid:
-    """A system's cells, and the room for the pairs that are found in them."""
+    """A system's cells, and the room for the pairs that are found in them. `edge` is the box's usual first one."""
 
     def __init__(
-        self, fields: Fields, model: Particles, positions: Array, box: Array, counts: tuple[int, ...]
+        self, fields: Fields, model: Particles, positions: Array, box: Array, counts: tuple[int, ...], edge: float
     ) -> None:
         self.positions, self.box, self.size, self.kinds = positions, box, model.size, len(model.labels)
         self.all_pairs, padded = counts == (1, 1, 1), (model.size + 2 * LANES,)
-        usual_run = model.size / (counts[1] * counts[2]) * 2 * model.cutoffs.max() / model.box[0]
+        usual_run = model.size / (counts[1] * counts[2]) * 2 * model.cutoffs.max() / edge
         self._stride = 2 * LANES if usual_run < SHORT_RUN and not self.all_pairs else LANES
         self.cells = Cells(
             counts=counts,

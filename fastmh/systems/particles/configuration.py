@@ -15,6 +15,8 @@ class Configuration(Args):
     positions: Array
     box: Array
     beta: Array
+    # 1 if the state began in a phase that its box may be too small for, which is then no error.
+    on_trial: Array
     cutoff: float  # the longest of any pair
     spacing_per_edge: float  # the mean spacing of the particles, over the box's first edge
     # About how far a particle can go before it meets another, in mean spacings: at first a guess, and then

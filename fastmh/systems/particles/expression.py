@@ -29,6 +29,7 @@ class RecordedPair:
     tags: set[int]
     cutoff: float
     shift: float
+    core: float  # the radius of a barrier that counts as a hard core, or 0
 
     def parts(self) -> tuple[Template, list[float | None]]:
         """Its template and leaves: constants, and None for r."""
@@ -104,6 +105,9 @@ def pair_expression(pairs: list[RecordedPair]) -> Entry:
     every, energy = [pair.tags for pair in pairs], builder.by_pair(groups, energies)
     if any(pair.shift for pair in pairs):
         energy = energy - builder.by_pair(every, [pair.shift for pair in pairs])
+    if any(pair.core for pair in pairs):
+        within = builder.square < builder.by_pair(every, [pair.core**2 for pair in pairs])
+        energy = builder.graph.apply("select", within, math.inf, energy)
     inside = builder.square < builder.by_pair(every, [pair.cutoff**2 for pair in pairs])
     root = builder.graph.apply("select", inside, energy, 0.0)
     return expression_entry(builder.graph.nodes, root.number, np.zeros(0), (1, 1))

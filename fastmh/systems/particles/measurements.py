@@ -67,7 +67,7 @@ def _jump_of_each(args: Any, jump: Value, at: Value) -> tuple[Value, ...]:
 def impulses(args: ImpulseArgs, count: int) -> int:
     """The virial that the potential's jumps give the pairs found.
 
-    That of a jump at r is T r (1 - exp(-height/T)) times the pairs per unit distance on its lower side. This
+    That of a jump at r is T r (1 - exp(-height/T)) times the pairs per unit distance on its `side`. This
     density is extrapolated from the pairs nearby, with the weights that are exact for any cubic.
     """
     state, jumps, virial = args.state, args.jumps.radius.shape[1], splat(0.0)
@@ -128,16 +128,18 @@ class RadialArgs(Args):
     count_pairs: Routine
     ideal: Array  # the pairs that an ideal gas has in each shell, times the volume
     box: Array
+    on_trial: Array  # see `Configuration`
     r_max: float
 
 
 @kernel
 def radial_distribution(args: RadialArgs, _: int) -> None:
     """Set `shells` to g(r)."""
-    if 2 * args.r_max > shortest_edge(args.box) * (1 + 1e-14):
+    fitting = args.shells.size * shortest_edge(args.box) * (1 + 1e-14) / (2 * args.r_max)
+    if fitting < args.shells.size and not args.on_trial[0]:
         raise ValueError("the box has shrunk below twice RadialDistribution's r_max; use a smaller r_max")
     for shell in range(args.shells.size):
         args.shells[shell] = 0.0
     call(args.count_pairs, 0)
     for shell in range(args.shells.size):
-        args.shells[shell] *= volume_of(args.box) / args.ideal[shell]
+        args.shells[shell] *= volume_of(args.box) / args.ideal[shell] if shell + 1 <= fitting else np.nan

@@ -62,6 +62,7 @@ class Called(Args):
     second_types: Array
     cutoffs: Array
     shifts: Array
+    cores: Array  # the radii of barriers that count as hard cores
     example: float  # a distance, in cutoffs, at which the function is known to work
 
 
@@ -88,7 +89,8 @@ def _safe_inputs(potential: Any, square: Vector, tag: Vector, wanted: Vector) ->
 @inline
 def _called_energy(potential: Called, square: Vector, tag: Vector, wanted: Vector) -> Vector:
     r, pair, _, inside = _safe_inputs(potential, square, tag, wanted)
-    return select(inside, _call(potential, r, pair) - gather(potential.shifts, pair), 0.0)
+    energy = _call(potential, r, pair) - gather(potential.shifts, pair)
+    return select(inside, select(r < gather(potential.cores, pair), np.inf, energy), 0.0)
 
 
 @inline
@@ -133,7 +135,7 @@ def _sum(args: SumArgs, count: int) -> int:
     return as_word(lane_sum(total))
 
 
-def _recorded_pairs(system: System, model: Particles, shifts: np.ndarray) -> list[RecordedPair] | None:
+def _recorded_pairs(system: System, model: Particles, shifts: np.ndarray, cores: np.ndarray) -> list[RecordedPair] | None:
     """The function recorded for each pair of kinds, with the types as plain integers, if it can be."""
     labels, cutoffs, pairs = model.labels.tolist(), model.cutoffs, []
     if len(labels) > MOST_RECORDED_KINDS:
@@ -146,11 +148,11 @@ def _recorded_pairs(system: System, model: Particles, shifts: np.ndarray) -> lis
         if formula.recorded is None:
             return None
         tags = {int(a * len(labels) + b), int(b * len(labels) + a)}
-        pairs.append(RecordedPair(formula, tags, float(cutoffs[a, b]), float(shifts[a, b])))
+        pairs.append(RecordedPair(formula, tags, *(float(each[a, b]) for each in (cutoffs, shifts, cores))))
     return pairs
 
 
-def _called(system: System, model: Particles, shifts: np.ndarray) -> Called:
+def _called(system: System, model: Particles, shifts: np.ndarray, cores: np.ndarray) -> Called:
     cutoffs, typed = model.cutoffs.ravel(), model.types is not None
     first, second = (model.labels[kinds.ravel()] for kinds in np.indices(shifts.shape))
     pairs = np.linspace(0, len(cutoffs) - 1, len(EXAMPLES)).astype(int)
@@ -166,6 +168,7 @@ def _called(system: System, model: Particles, shifts: np.ndarray) -> Called:
         second_types=second,
         cutoffs=cutoffs,
         shifts=shifts.ravel(),
+        cores=cores.ravel(),
         example=EXAMPLES[0],
     )
 
@@ -187,12 +190,13 @@ class Potential:
     def __init__(self, system: System, model: Particles) -> None:
         self._system, self._model, self._kinds = system, model, len(model.labels)
         self._shifts, self._rng = model.shifts(system.problem.args), np.random.default_rng(0)
+        self.barriers = model.barriers(system.problem.args)
         self._potential: Any
-        if pairs := _recorded_pairs(system, model, self._shifts):
+        if pairs := _recorded_pairs(system, model, self._shifts, self.barriers):
             self._formula, self._potential = pairs[0].formula, pair_expression(pairs)
             self._terms = {"energy": _recorded_energy, "virial": _recorded_virial}
         else:
-            self._potential = _called(system, model, self._shifts)
+            self._potential = _called(system, model, self._shifts, self.barriers)
             self._formula = self._potential.formula
             self._terms = {"energy": _called_energy, "virial": _called_virial}
         if self._kinds > 1:
@@ -220,6 +224,16 @@ class Potential:
             self._system.run([self._own_sum], count, blocks=[0])
             values[part] = pairs.squares[:count]
         return values.reshape(r.shape)
+
+    def as_written(self, r: np.ndarray, tags: np.ndarray) -> np.ndarray:
+        """The same without the cores of barriers. A store knows the user's function by these values."""
+        r, tags = np.broadcast_arrays(r, tags)
+        values, within = self(r, tags), r < self.barriers.flat[tags]
+        if within.any():
+            first, second = np.divmod(tags[within], self._kinds)
+            found = self._model.probe(r[within], first, second, self._system.problem.args)
+            values[within] = found - self._shifts[first, second]
+        return values
 
     def _compare(self, block: int, lane: int) -> None:
         """Compare with Python at the distances from a random particle to some of its neighbours."""

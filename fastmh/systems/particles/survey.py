@@ -16,23 +16,25 @@ APART, MOST_JUMPS = 1e-6, 64
 WIDEST = 0.15
 # A width shrinks until a cubic fits the Boltzmann factor at the points ACROSS it, to within MISFIT.
 ACROSS, MISFIT, MOST_SHRINKINGS = np.linspace(1e-3, 1 - 1e-3, 16), 5e-4, 30
-# In units of T: a barrier that no run will cross.
-INSURMOUNTABLE = 30
+# In units of T: a barrier that starts stay outside, and one so high that no pair ever touches its top.
+INSURMOUNTABLE, UNTOUCHED = 30, 100
+# The least room beyond a jump, as a fraction of its radius, in which pairs are counted.
+LEAST_ROOM = 0.02
 
 
 class Jumps(Args):
     """Where the potential is discontinuous. Each array is (tag, jump), padded with jumps of no height."""
 
     radius: Array
-    side: Array  # on which the energy is lower: +1 is outside
-    height: Array
+    side: Array  # on which pairs are counted, usually that of the lower energy: +1 is outside
+    height: Array  # of the other side above that one
     width: Array  # how far on that side the density of pairs is smooth enough to extrapolate
 
 
 def _suspects(values: np.ndarray) -> np.ndarray:
     """The intervals of each row whose rise stands out from their neighbours', and so may hold a jump.
 
-    The last interval ends at the cutoff, where only a hard core counts.
+    The last interval ends at the cutoff, where only a hard core is a suspect here.
     """
     finite = np.isfinite(values)
     rises = np.where(finite[:, 1:-1] & finite[:, :-2], np.diff(values[:, :-1]), 0.0)
@@ -49,18 +51,30 @@ class Survey:
     """`r` and `values` have a row for each pair of kinds (`first` <= `second`); other tables go by tag.
 
     `cores` is (kind, kind): the hard diameters. No pair beyond `jump_reach` is within the width of a jump.
+    `ends_in_step` tells whether a piecewise-constant potential has a step at its cutoff, which counts as a jump
+    unless it `has_tail` to stand for what is beyond. Pairs cannot be counted further apart than `half_box`.
+    `barriers` are those cores which are the tops of barriers.
     """
 
-    def __init__(self, potential: Callable[..., np.ndarray], cutoffs: np.ndarray, temperature: float) -> None:
-        self.kinds = len(cutoffs)
+    def __init__(
+        self,
+        potential: Callable[..., np.ndarray],
+        cutoffs: np.ndarray,
+        temperatures: Any,
+        has_tail: bool = False,
+        half_box: float = np.inf,
+        barriers: Any = 0.0,
+    ) -> None:
+        self.kinds, self._has_tail, self._half_box = len(cutoffs), has_tail, half_box
         self.first, self.second = np.triu_indices(self.kinds)
+        self._barriers = np.broadcast_to(barriers, cutoffs.shape)
         self._potential, self._tags = potential, self.first * self.kinds + self.second
         points = int(np.clip(ALL_POINTS // len(self._tags), FEWEST_POINTS, MOST_POINTS))
         fractions = np.append(np.geomspace(INNERMOST, 1 - 1e-9, points), 1.0)
         self.r = cutoffs[self.first, self.second, None] * fractions
         self.values = self._at(self.r, np.arange(len(self.r))[:, None])
         with np.errstate(all="ignore"):
-            self._tabulate(temperature, *self._find_jumps())
+            self._tabulate(np.asarray(temperatures), *self._find_jumps())
 
     def _at(self, r: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """The potential. NaN and -inf count as forbidden: they are errors only if a chain meets them."""
@@ -75,6 +89,11 @@ class Survey:
         level = self._at(r[:, :-1] * (1 - APART), np.arange(len(r))[:, None]) == values[:, :-1]
         rises = np.abs(np.diff(values[:, :-1])) > 1e-9 * np.abs(values[:, :-2])
         suspects[:, :-1] |= level[:, :-1] & level[:, 1:] & rises
+        # A smooth potential that is merely truncated has, by convention, no impulse at the cutoff. One point
+        # of the grid may straddle a jump by chance, and so not be level.
+        steps = ((~level).sum(1) <= 1) & np.isfinite(values[:, -2]) & (values[:, -2] != 0) & (not self._has_tail)
+        suspects[:, -1] |= steps
+        self.ends_in_step = bool(steps.any())
         rows, at = np.nonzero(suspects)
         trend = values[rows, at] - values[rows, np.maximum(at - 1, 0)]
         trend = np.where(np.isfinite(trend) & ~level[rows, at], trend, 0.0)
@@ -115,30 +134,34 @@ class Survey:
         return extents
 
     def _tabulate(
-        self, temperature: float, rows: np.ndarray, radii: np.ndarray, inner: np.ndarray, outer: np.ndarray
+        self, temperatures: np.ndarray, rows: np.ndarray, radii: np.ndarray, inner: np.ndarray, outer: np.ndarray
     ) -> None:
         """Set `jumps`, `cores` and `jump_reach`. A width stops short of the next jump or the cutoff."""
-        sides, cutoffs = np.where(outer < inner, 1.0, -1.0), self.r[rows, -1]
+        cramped = np.isfinite(inner) & (radii * (1 + LEAST_ROOM) > self._half_box)
+        sides, cutoffs = np.where((outer < inner) & ~cramped, 1.0, -1.0), self.r[rows, -1]
         apart = np.where(rows[1:] == rows[:-1], np.diff(radii), np.inf)
         to_cutoff = np.where(cutoffs > radii * (1 + 1e-8), cutoffs - radii, np.inf)
         ahead, behind = np.append(apart, np.inf)[: len(rows)], np.append(np.inf, apart)[: len(rows)]
         widths = np.minimum(WIDEST * radii, np.where(sides > 0, np.minimum(ahead, to_cutoff), behind))
-        widths = np.abs(self._smooth_extents(rows, radii, sides * widths, temperature))
+        widths = np.abs(self._smooth_extents(rows, radii, sides * widths, temperatures.min()))
         numbers = np.arange(len(rows)) - np.searchsorted(rows, rows)
         table = np.zeros((4, self.kinds, self.kinds, numbers.max(initial=-1) + 1))
         table[-1], self.cores = 1.0, np.zeros((self.kinds, self.kinds))
         core = (numbers == 0) & np.isinf(inner)
         for a, b in ((self.first[rows], self.second[rows]), (self.second[rows], self.first[rows])):
-            table[:, a, b, numbers] = radii, sides, np.abs(outer - inner), widths
+            table[:, a, b, numbers] = radii, sides, sides * (inner - outer), widths
             self.cores[a[core], b[core]] = radii[core]
         radius, side, height, width = table.reshape(4, self.kinds**2, table.shape[-1])
         self.jumps = Jumps(radius=radius, side=side, height=height, width=width)
-        self.jump_reach = float((radii + widths).max(initial=0))
+        # Counting contacts at the top of a high barrier would only cost time.
+        barrier = (self._barriers[self.first[rows], self.second[rows]] > 0) & core
+        barrier &= outer > self._at(2 * radii, rows).clip(min=0) + UNTOUCHED * temperatures.max()
+        self.jump_reach = float((radii + widths)[~barrier].max(initial=0))
 
-    def sample(self) -> np.ndarray:
-        """The potential at a few thousand points of the grid, from every pair of kinds."""
+    def sample(self, potential: Callable[..., np.ndarray]) -> np.ndarray:
+        """A potential at a few thousand points of the grid, from every pair of kinds."""
         every = 1 + self.r.size // 2**12
-        return self._potential(self.r[:, ::every], self._tags[:, None]).ravel()
+        return potential(self.r[:, ::every], self._tags[:, None]).ravel()
 
     @property
     def is_flat(self) -> bool:
@@ -151,7 +174,7 @@ class Survey:
         with np.errstate(invalid="ignore"):
             repelled = ~(self.values < lowest + 2 * temperature)
             walled = np.isfinite(self.values) & (self.values > lowest + INSURMOUNTABLE * temperature)
-        # A low barrier that has a well inside it is not a diameter. A high one is, as in Buckingham's.
+        # A low barrier that has a well inside it is not a diameter. A high one is.
         repelled |= np.logical_or.accumulate(walled[:, ::-1], axis=1)[:, ::-1]
         found = np.where(np.logical_and.accumulate(repelled, axis=1), self.r, 0.0).max(axis=1)
         diameters = np.zeros((self.kinds, self.kinds))

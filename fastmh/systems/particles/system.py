@@ -39,8 +39,9 @@ def _takes_box(function: Any, states: int, args: tuple[Any, ...]) -> bool:
 class ParticleSystem(System):
     """`positions` and `box` are the STATE arrays, without their axis of lanes.
 
-    `cells` is the number of cells along three axes, and `place` fills `positions` with the starts. Unless
-    `moves_keep_virial`, a move may change the positions and leave the virial stale, so each draw recounts it.
+    `cells` is the number of cells along three axes, which suits the `density` of the densest start. `place` fills
+    `positions` with the starts, and may scale `box`. Unless `moves_keep_virial`, a move may change the positions
+    and leave the virial stale, so each draw recounts it.
     """
 
     name = "particles"
@@ -50,6 +51,7 @@ class ParticleSystem(System):
         problem: Problem,
         fields: Fields,
         cells: tuple[int, ...],
+        density: float,
         place: Callable[["ParticleSystem"], None],
         measures_pressure: bool,
         moves_keep_virial: bool,
@@ -61,13 +63,20 @@ class ParticleSystem(System):
         self.box = fields.add("box", (model.dim, 1), float, Role.STATE)[..., 0]
         self.box[...], self.spacing = model.box, model.density ** (-1 / model.dim)
         self.cutoff = float(model.cutoffs.max())
-        self.grid = Grid(fields, model, self.positions, self.box, cells)
+        self.grid = Grid(fields, model, self.positions, self.box, cells, model.box_at(density)[0])
         self.potential = Potential(self, model)
-        survey = self.survey = Survey(self.potential, model.cutoffs, problem.temperatures.min())
+        tail_energy, tail_pressure = model.tail_terms(problem.args)
+        survey = self.survey = Survey(
+            self.potential,
+            model.cutoffs,
+            problem.temperatures,
+            has_tail=tail_pressure != 0,
+            half_box=model.box.min() / 2 if model.pressure is None else math.inf,
+            barriers=self.potential.barriers,
+        )
         self.facts = self._facts()
 
-        tail_energy, tail_pressure = model.tail_terms(problem.args)
-        self.functions.on_examples["pair"] = lambda: np.append(survey.sample(), tail_energy)
+        self.functions.on_examples["pair"] = lambda: np.append(survey.sample(self.potential.as_written), tail_energy)
         has_virial = measures_pressure and (tail_pressure != 0 or not survey.is_flat)
         total_virial = self._total("virial", model.dim * tail_pressure) if has_virial else None
         # A recount of the virial costs half a sweep. Keeping it up to date is cheaper if `pair` is recorded.
@@ -76,6 +85,7 @@ class ParticleSystem(System):
             positions=self.positions,
             box=self.box,
             beta=self.beta,
+            on_trial=fields.add("on_trial", (1,), float, Role.STATE),
             cutoff=self.cutoff,
             spacing_per_edge=self.spacing / model.box[0],
             free_path=fields.add("free_path", (1,)),
@@ -85,13 +95,13 @@ class ParticleSystem(System):
             total_virial=total_virial if kept else None,
         )
         # The first guess is most of the gap between hard cores, or else a liquid's usual step.
-        gap = neighbour_distance(model.density, model.dim) - np.diagonal(survey.cores).mean()
-        self.state.free_path[...] = np.clip(0.7 * gap / self.spacing, 1e-4, 0.12)
+        gap = neighbour_distance(density, model.dim) - np.diagonal(survey.cores).mean()
+        self.state.free_path[...] = np.clip(0.7 * gap * density ** (1 / model.dim), 1e-4, 0.12)
 
         place(self)
         self.run(self.load_snapshot())
         self.require_allowed_starts()
-        require_pair_energy(model, np.array(self.positions[0]), problem.args)
+        require_pair_energy(model, np.array(self.positions[0] * (model.box / self.box[0])), problem.args)
         self.functions.explainers.append(self._explain_small_box)
         if measures_pressure:
             self._measure_pressure(None if kept else total_virial)
@@ -109,6 +119,11 @@ class ParticleSystem(System):
         facts.conserved += ["density", "box"] * fixed + ["energy"] * flat
         facts.conserved += ["pressure"] * (fixed and flat and not jumps)
         facts.extras = {"jumps": np.array(jumps)} | ({} if model.types is None else {"types": model.types})
+        if self.survey.ends_in_step:
+            facts.definitions["pressure"] = 2  # the first left out the step at the cutoff
+        if (barriers := self.potential.barriers).any():
+            where = f"r = {barriers.max():.3g}" + " or less" * (len(barriers) > 1)
+            facts.notes.append(f"The potential's barrier at {where} hides a bottomless well, so it is a hard core.")
         return facts
 
     def _total(self, term: Term, tail: float) -> Routine:
@@ -164,7 +179,7 @@ class ParticleSystem(System):
         )
         pairs = pair_sum(self.fields, self.grid, g.r_max, measurements.count_in_shells(each))
         args = measurements.RadialArgs(
-            shells=shells, count_pairs=pairs, ideal=ideal, box=self.box, r_max=g.r_max
+            shells=shells, count_pairs=pairs, ideal=ideal, box=self.box, on_trial=self.state.on_trial, r_max=g.r_max
         )
         return measurements.radial_distribution(args), output
 

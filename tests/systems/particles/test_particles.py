@@ -208,7 +208,7 @@ def test_a_narrow_well_next_to_the_core_does_not_bias_the_contacts():
     ids=["a sticky sphere", "a fine staircase", "a divergence at the core"],
 )
 def test_every_jump_is_found(pair, radii):
-    survey = Survey(lambda r, tags: pair(r), np.array([[1.5]]), 1.0)
+    survey = Survey(lambda r, tags: pair(r), np.array([[1.5]]), [1.0])
     np.testing.assert_allclose(survey.jumps.radius[0], radii, rtol=1e-12)
 
 
