@@ -69,7 +69,11 @@ class Volume(Move):
         # The volume's relative fluctuations fall as the square root of the number of particles.
         step, random = uniform_steps(mover, 0.2 / math.sqrt(size), LONGEST_STEP, ACCEPTANCE)
         move = VolumeArgs(
-            state=system.state, step=step, old_positions=scratch((size, dim)), old_box=scratch((dim,)), strict=__import__('numpy').ones(1),
+            state=system.state,
+            step=step,
+            old_positions=scratch((size, dim)),
+            old_box=scratch((dim,)),
+            strict=system.strict,
         )
         args = OneAtATime(
             acceptance=mover.acceptance, random=random, move=move, propose=_propose, settle=_settle

@@ -6,7 +6,8 @@ import math
 import numpy as np
 
 from fastmh.models.particles import BALL, CLOSE_PACKING, Particles, wrapped
-from fastmh.plan.particle_phases import Drop, Phases, Start
+from fastmh.plan.particle_drops import Drop
+from fastmh.plan.particle_phases import Phases, Start
 from fastmh.systems.particles.crystal import Lattice, neighbour_distance
 from fastmh.systems.particles.overlaps import separator
 from fastmh.systems.particles.system import ParticleSystem
@@ -29,26 +30,28 @@ def place_as_given(system: ParticleSystem) -> None:
     system.fields.set_by_chain(system.positions, np.array(starts))
 
 
-def _drop_sites(model: Particles, drop: Drop, scatter: float, rng: np.random.Generator) -> np.ndarray:
+def _drop_sites(
+    model: Particles, box: np.ndarray, drop: Drop, scatter: float, rng: np.random.Generator
+) -> np.ndarray:
     """The sites of a lattice that lie in the drop, scattered by this many spacings, and a vapour around them."""
-    dim, bounded = model.dim, np.argsort(-model.box, kind="stable")[: drop.axes]
-    cell, region = CELL[dim] * neighbour_distance(drop.density, dim), np.array(model.box)
+    dim, bounded = model.dim, np.argsort(-box, kind="stable")[: drop.axes]
+    cell, region = CELL[dim] * neighbour_distance(drop.density, dim), np.array(box)
     if not drop.hollow:
-        region[bounded] = np.minimum(model.box, cell * np.ceil(2 * drop.radius / cell + 1))[bounded]
+        region[bounded] = np.minimum(box, cell * np.ceil(2 * drop.radius / cell + 1))[bounded]
     sites = Lattice(max(drop.count, round(drop.density * region.prod())), region, False).sites(rng)
     centre = region / 2 + rng.uniform(-0.5, 0.5, dim) * cell
 
-    def height(points: np.ndarray, box: np.ndarray) -> np.ndarray:
+    def height(points: np.ndarray, period: np.ndarray) -> np.ndarray:
         """Above the drop's surface."""
-        apart = (points - centre + box / 2) % box - box / 2
+        apart = (points - centre + period / 2) % period - period / 2
         return (np.linalg.norm(apart[:, bounded], axis=1) - drop.radius) * (-1 if drop.hollow else 1)
 
     sites = sites[np.argsort(height(sites, region), kind="stable")[: drop.count]]
     sites = centre + (sites - centre + region / 2) % region - region / 2
     sites += rng.normal(0, scatter * drop.density ** (-1 / dim), sites.shape)
-    left, free = model.size - drop.count, 1 - drop.count / drop.density / model.box.prod()
-    points = rng.random((math.ceil(2 * left / free), dim)) * model.box
-    return np.vstack([sites, points[np.argsort(height(points, model.box) < 0, kind="stable")[:left]]])
+    left, free = model.size - drop.count, 1 - drop.count / drop.density / box.prod()
+    points = rng.random((math.ceil(2 * left / free), dim)) * box
+    return np.vstack([sites, points[np.argsort(height(points, box) < 0, kind="stable")[:left]]])
 
 
 def place_by_default(phases: Phases, system: ParticleSystem) -> None:
@@ -67,14 +70,21 @@ def place_by_default(phases: Phases, system: ParticleSystem) -> None:
         scale, crystal = box[0] / model.box[0], start.crystal
         fits = crystal and not start.drop and scale * lattice(True).nearest > cores.max() * (1 + 1e-12)
         if start.drop:
-            sites = _drop_sites(model, start.drop, 0.001 if crystal else SCATTER, rng)
+            sites = _drop_sites(model, box, start.drop, 0.001 if crystal else SCATTER, rng)
         else:
             # Sites in exact rows would only ever push one another along them.
             spread = 0.0 if fits else 0.01 * cores.max() if crystal else SCATTER * system.spacing * scale
             sites = scale * lattice(crystal).sites(rng)
             sites += rng.normal(0, spread, sites.shape)
         sites = wrapped(sites, box)
-        system.positions[block] = rng.permutation(sites) if survey.kinds > 1 else sites
+        order = rng.permutation(model.size) if survey.kinds > 1 else np.arange(model.size)
+        if start.drop and start.drop.kind is not None:
+            # The drop's sites come first.
+            system.positions[
+                block, order[np.argsort(model.kinds[order] != start.drop.kind, kind="stable")]
+            ] = sites
+        else:
+            system.positions[block] = sites[order]
         if (start.drop or not crystal) and np.any((soft := survey.diameters(temperature)) > cores):
             packing = BALL[model.dim] * np.sum((np.diagonal(soft)[model.kinds] / 2) ** model.dim) / box.prod()
             crowding = max(1, packing / EASY_PACKING[model.dim])
@@ -83,9 +93,12 @@ def place_by_default(phases: Phases, system: ParticleSystem) -> None:
 
     temperatures = system.problem.temperatures
     for block, (row, chain) in enumerate(zip(slots.temperature[:, 0], slots.chain[:, 0], strict=True)):
-        start, rng = phases.starts[row][chain % len(phases.starts[row])], system.fields.generator("starts", block)
+        start, rng = (
+            phases.starts[row][chain % len(phases.starts[row])],
+            system.fields.generator("starts", block),
+        )
         system.state.on_trial[block] = start.on_trial
-        # Hard cores may not fit as wished: as the other order, then in the model's own box.
+        # Hard cores may not fit as wished: then as the other order, in a larger box, or in the model's own.
         ways = [start, Start("", start.density, not start.crystal)]
         if model.pressure is not None:
             ways += [Start("", start.density * 0.97**k, start.crystal) for k in (1, 2, 4, 8)]
@@ -96,4 +109,4 @@ def place_by_default(phases: Phases, system: ParticleSystem) -> None:
                 f"density={model.density:g} is too high to place {model.size} particles in this box without "
                 "overlaps; lower it, give a start, or take an n and box that fit a crystal (4 k**3 in a cube)"
             )
-    system.facts.notes += phases.notes(temperatures, slots.chains)
+    system.facts.notes += phases.notes(slots.chains)

@@ -27,6 +27,7 @@ LINDEMANN = {2: 0.086, 3: 0.098}
 # The displacements over which a particle's straying is averaged: at one density, and in a search of many.
 TRIALS, FEW_TRIALS, FURTHEST = 2000, 800, 0.35
 NOISE = 0.05  # in the free energy from so few, which a mean over the best densities smooths out
+NEGLIGIBLE = 8.0  # a phase whose total free energy is higher by this much adds nothing to any mean
 LOOSEST = 1.25  # the straying, over Lindemann's limit, beyond which there is no crystal to speak of
 # The doubt in a liquid's free energy: a constant, a share of its binding, and twice the second order. That
 # is four times the error in the saturation pressure of Lennard-Jones, from T = 0.7 to 1.2.
@@ -44,7 +45,9 @@ def _hard_spheres(dim: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     eta, r, k = packings[:, None], (np.arange(50) + 0.5) / 50, (np.arange(320) + 0.5) / 4
     if dim == 3:
         excess = eta * (4 - 3 * eta) / (1 - eta) ** 2
-        direct = (6 * eta * (1 + eta / 2) ** 2 * r - (1 + 2 * eta) ** 2 * (1 + eta * r**3 / 2)) / (1 - eta) ** 4
+        direct = (6 * eta * (1 + eta / 2) ** 2 * r - (1 + 2 * eta) ** 2 * (1 + eta * r**3 / 2)) / (
+            1 - eta
+        ) ** 4
         wave: Any = lambda x: np.sin(x) / x  # noqa: E731
     else:
         from scipy.special import j0 as wave  # type: ignore[no-redef]
@@ -57,7 +60,9 @@ def _hard_spheres(dim: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         direct = -stiffness * (1 - a * a * eta * (1 - lens))
     area, density = dim * BALL[dim], eta * 2**dim / BALL[dim]
     c = np.einsum("er,kr->ek", direct * area * r ** (dim - 1) / len(r), wave(k[:, None] * r))
-    indirect = density * c * c / (1 - density * c) * area * k ** (dim - 1) * (k[1] - k[0]) / (2 * np.pi) ** dim
+    indirect = (
+        density * c * c / (1 - density * c) * area * k ** (dim - 1) * (k[1] - k[0]) / (2 * np.pi) ** dim
+    )
     return packings, excess[:, 0], 1 + np.einsum("ek,rk->er", indirect, wave(DISTANCES[:, None] * k))
 
 
@@ -75,11 +80,15 @@ def _cell(dim: int, trials: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 class PairTable:
-    """`values` has a row of the cut and shifted potential at `r` for each pair of kinds, with its `shares`."""
+    """`values` has a row of the cut and shifted potential at `r` for each pair of kinds, with its `shares`.
 
-    def __init__(self, model: Particles, args: tuple[Any, ...]) -> None:
-        self.dim, self.mixed, kinds = model.dim, len(model.labels) > 1, model.kinds
-        if len(model.labels) > MOST_KINDS:
+    Given a `kind`, it is the table of those particles alone.
+    """
+
+    def __init__(self, model: Particles, args: tuple[Any, ...], kind: int | None = None) -> None:
+        self.dim, self.kind, self.mixed = model.dim, kind, len(model.labels) > 1 and kind is None
+        kinds = model.kinds if kind is None else np.array([kind])
+        if self.mixed and len(model.labels) > MOST_KINDS:
             kinds = np.sort(kinds)[((np.arange(MOST_KINDS) + 0.5) * model.size / MOST_KINDS).astype(int)]
         kinds, counts = np.unique(kinds, return_counts=True)
         a, b = np.triu_indices(len(kinds))
@@ -94,7 +103,9 @@ class PairTable:
         self.values = np.where(self.r < cutoffs, values, 0.0)
         self.depth = float(-self.values.min())
         self.bond = float(self.r[self.values.min(0).argmin()])
-        self.tail = model.tail_terms(args)[0] / model.size**2 if model.pressure is not None else 0.0
+        # In a fixed box the tail is the same for every state, and so draws no particles together.
+        fixed = model.pressure is None or kind is not None
+        self.tail = 0.0 if fixed else model.tail_terms(args)[0] / model.size**2
 
     def attracts(self, temperature: float) -> bool:
         """Whether the second virial coefficient is negative."""
@@ -133,7 +144,7 @@ class PairTable:
             low = np.flatnonzero(free < least + 3 * NOISE)
             gaps = np.linspace(gaps[max(low[0] - 1, 0)], gaps[min(low[-1] + 1, len(gaps) - 1)], 13)
         density = float(np.average(densities, weights=np.exp((least - free) / NOISE)))
-        return Phase(density, least, CRYSTAL_DOUBT - DOUBTFUL_SHARE * min(0, least))
+        return Phase(density, least, CRYSTAL_DOUBT - DOUBTFUL_SHARE * min(0, least), crystal=True)
 
 
 @dataclass(frozen=True)
@@ -141,6 +152,7 @@ class Phase:
     density: float
     free: float  # Gibbs's free energy
     doubt: float = 0.0  # how far off that may be
+    crystal: bool = False
 
 
 class Fluid:
@@ -190,4 +202,8 @@ class Fluid:
         dense = self._densities > self.border
         free = self._gibbs(self._densities[dense], pressure)
         at = int(free.argmin())
-        return Phase(float(self._densities[dense][at]), float(free[at]), float(self._doubt[dense][at])) if 0 < at < dense.sum() - 1 else None
+        return (
+            Phase(float(self._densities[dense][at]), float(free[at]), float(self._doubt[dense][at]))
+            if 0 < at < dense.sum() - 1
+            else None
+        )

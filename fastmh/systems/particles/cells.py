@@ -191,7 +191,13 @@ class Grid:
     """A system's cells, and the room for the pairs that are found in them. `edge` is the box's usual first one."""
 
     def __init__(
-        self, fields: Fields, model: Particles, positions: Array, box: Array, counts: tuple[int, ...], edge: float
+        self,
+        fields: Fields,
+        model: Particles,
+        positions: Array,
+        box: Array,
+        counts: tuple[int, ...],
+        edge: float,
     ) -> None:
         self.positions, self.box, self.size, self.kinds = positions, box, model.size, len(model.labels)
         self.all_pairs, padded = counts == (1, 1, 1), (model.size + 2 * LANES,)

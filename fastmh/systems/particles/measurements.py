@@ -129,14 +129,15 @@ class RadialArgs(Args):
     ideal: Array  # the pairs that an ideal gas has in each shell, times the volume
     box: Array
     on_trial: Array  # see `Configuration`
+    strict: Array  # see `Acceptance`
     r_max: float
 
 
 @kernel
 def radial_distribution(args: RadialArgs, _: int) -> None:
-    """Set `shells` to g(r)."""
+    """Set `shells` to g(r). Those beyond half the box are an error, or else NaN."""
     fitting = args.shells.size * shortest_edge(args.box) * (1 + 1e-14) / (2 * args.r_max)
-    if fitting < args.shells.size and not args.on_trial[0]:
+    if fitting < args.shells.size and args.strict[0] and not args.on_trial[0]:
         raise ValueError("the box has shrunk below twice RadialDistribution's r_max; use a smaller r_max")
     for shell in range(args.shells.size):
         args.shells[shell] = 0.0

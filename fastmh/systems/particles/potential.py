@@ -135,7 +135,9 @@ def _sum(args: SumArgs, count: int) -> int:
     return as_word(lane_sum(total))
 
 
-def _recorded_pairs(system: System, model: Particles, shifts: np.ndarray, cores: np.ndarray) -> list[RecordedPair] | None:
+def _recorded_pairs(
+    system: System, model: Particles, shifts: np.ndarray, cores: np.ndarray
+) -> list[RecordedPair] | None:
     """The function recorded for each pair of kinds, with the types as plain integers, if it can be."""
     labels, cutoffs, pairs = model.labels.tolist(), model.cutoffs, []
     if len(labels) > MOST_RECORDED_KINDS:

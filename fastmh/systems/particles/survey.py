@@ -91,7 +91,9 @@ class Survey:
         suspects[:, :-1] |= level[:, :-1] & level[:, 1:] & rises
         # A smooth potential that is merely truncated has, by convention, no impulse at the cutoff. One point
         # of the grid may straddle a jump by chance, and so not be level.
-        steps = ((~level).sum(1) <= 1) & np.isfinite(values[:, -2]) & (values[:, -2] != 0) & (not self._has_tail)
+        steps = (
+            ((~level).sum(1) <= 1) & np.isfinite(values[:, -2]) & (values[:, -2] != 0) & (not self._has_tail)
+        )
         suspects[:, -1] |= steps
         self.ends_in_step = bool(steps.any())
         rows, at = np.nonzero(suspects)
@@ -134,7 +136,12 @@ class Survey:
         return extents
 
     def _tabulate(
-        self, temperatures: np.ndarray, rows: np.ndarray, radii: np.ndarray, inner: np.ndarray, outer: np.ndarray
+        self,
+        temperatures: np.ndarray,
+        rows: np.ndarray,
+        radii: np.ndarray,
+        inner: np.ndarray,
+        outer: np.ndarray,
     ) -> None:
         """Set `jumps`, `cores` and `jump_reach`. A width stops short of the next jump or the cutoff."""
         cramped = np.isfinite(inner) & (radii * (1 + LEAST_ROOM) > self._half_box)

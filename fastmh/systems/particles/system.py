@@ -69,14 +69,16 @@ class ParticleSystem(System):
         survey = self.survey = Survey(
             self.potential,
             model.cutoffs,
-            problem.temperatures,
+            problem.temperatures[: problem.shown or None],
             has_tail=tail_pressure != 0,
             half_box=model.box.min() / 2 if model.pressure is None else math.inf,
             barriers=self.potential.barriers,
         )
         self.facts = self._facts()
 
-        self.functions.on_examples["pair"] = lambda: np.append(survey.sample(self.potential.as_written), tail_energy)
+        self.functions.on_examples["pair"] = lambda: np.append(
+            survey.sample(self.potential.as_written), tail_energy
+        )
         has_virial = measures_pressure and (tail_pressure != 0 or not survey.is_flat)
         total_virial = self._total("virial", model.dim * tail_pressure) if has_virial else None
         # A recount of the virial costs half a sweep. Keeping it up to date is cheaper if `pair` is recorded.
@@ -123,7 +125,9 @@ class ParticleSystem(System):
             facts.definitions["pressure"] = 2  # the first left out the step at the cutoff
         if (barriers := self.potential.barriers).any():
             where = f"r = {barriers.max():.3g}" + " or less" * (len(barriers) > 1)
-            facts.notes.append(f"The potential's barrier at {where} hides a bottomless well, so it is a hard core.")
+            facts.notes.append(
+                f"The potential's barrier at {where} hides a bottomless well, so it is a hard core."
+            )
         return facts
 
     def _total(self, term: Term, tail: float) -> Routine:
@@ -179,7 +183,13 @@ class ParticleSystem(System):
         )
         pairs = pair_sum(self.fields, self.grid, g.r_max, measurements.count_in_shells(each))
         args = measurements.RadialArgs(
-            shells=shells, count_pairs=pairs, ideal=ideal, box=self.box, on_trial=self.state.on_trial, r_max=g.r_max
+            shells=shells,
+            count_pairs=pairs,
+            ideal=ideal,
+            box=self.box,
+            on_trial=self.state.on_trial,
+            strict=self.strict,
+            r_max=g.r_max,
         )
         return measurements.radial_distribution(args), output
 
