@@ -240,7 +240,7 @@ class Particles(Model):
             inputs = np.broadcast(r, first, second)
             if inputs.size == 1:
                 return np.full(inputs.shape, np.nan)
-            return np.reshape([self.probe(*each, args) for each in inputs], inputs.shape)
+            return np.reshape([self.probe(at, a, b, args) for at, a, b in inputs], inputs.shape)
 
     def barriers(self, args: tuple[Any, ...] = ()) -> np.ndarray:
         """For each pair of kinds, the radius of a barrier that counts as a hard core, or 0."""

@@ -1,7 +1,7 @@
 """The moves that the plan adds where particles may be crowded in one place or chain, and sparse in another.
 
-One tuned step cannot serve both: a gas makes it so long that a liquid stands still, and bound atoms make it so
-short that one which is free never finds them.
+One tuned step cannot serve both: a gas makes it so long that a liquid stands still, and bound atoms make it
+so short that one which is free never finds them.
 """
 
 import math

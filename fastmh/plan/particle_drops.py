@@ -1,7 +1,7 @@
 """Whether a fluid in a fixed box may hold a drop, a slab or a bubble, and of what size.
 
-A drop gains free energy in its bulk, pays for its surface, and thins its vapour. So in a finite box it is stable
-only well above saturation (Binder and Kalos, 1980).
+A drop gains free energy in its bulk, pays for its surface, and thins its vapour. So in a finite box it is
+stable only well above saturation (Binder and Kalos, 1980).
 """
 
 import math
@@ -12,8 +12,8 @@ import numpy as np
 from fastmh.models.particles import BALL
 from fastmh.plan.particle_theory import NEGLIGIBLE, Fluid, Phase
 
-# The surface of a drop of n costs about n^(1 - 1/dim) T times ln(liquid's density / vapour's), less an offset.
-# For Lennard-Jones from T = 0.7 to 1.2, the factor is 1.6 and the offset 1.2. These pairs lie on either side.
+# A drop of n has a surface of about n^(1 - 1/dim) T times ln(liquid's density / vapour's), less an offset.
+# For Lennard-Jones from T = 0.7 to 1.2, the factor is 1.6 and the offset 1.2. These lie on either side.
 SURFACES = (1.1, 1.5), (2.2, 0.7)
 FULLEST = 0.95  # of a liquid's density: no bubble starts in a fuller box, since the theory is no better
 CLOSE_AREA = 1.1  # a shape with at most this many times the least surface may be the stable one
@@ -73,7 +73,7 @@ def find_drops(fluid: Fluid, dense: Phase, size: int, box: np.ndarray) -> tuple[
         return [], math.inf, math.inf
     at = int(np.where(held, hopeful, np.inf).argmin())
     drops = [
-        Drop(int(counts[at]), dense.density, *shapes[shape], float(radii[shape, at]))
+        Drop(int(counts[at]), dense.density, shapes[shape][0], shapes[shape][1], float(radii[shape, at]))
         for shape in np.argsort(areas[:, at], kind="stable")[:2]
         if areas[shape, at] <= CLOSE_AREA * areas[:, at].min()
     ]

@@ -1,8 +1,8 @@
 """Which phases the chains of a fluid start in.
 
-A metastable phase can outlast any run, and chains that all start in it agree on the wrong answer. So they start
-in the stable phase where a rough theory leaves no doubt of it, and otherwise in each that might be: R-hat then
-shows if more than one lingers.
+A metastable phase can outlast any run, and chains that all start in it agree on the wrong answer. So they
+start in the stable phase where a rough theory leaves no doubt of it, and otherwise in each that might be:
+R-hat then shows if more than one lingers.
 """
 
 import math
@@ -15,7 +15,7 @@ from fastmh.plan.particle_drops import Drop, find_drops
 from fastmh.plan.particle_theory import MOST_KINDS, NEGLIGIBLE, Fluid, PairTable, Phase
 from fastmh.systems.particles.crystal import neighbour_distance
 
-# As strayings over Lindemann's limit: between these, either a crystal or a fluid may be stable in a fixed box.
+# As strayings over Lindemann's limit: between these, a crystal or a fluid may be stable in a fixed box.
 FROZEN, MOLTEN = 0.95, 1.05
 # In three dimensions, a soft crystal melts sooner: those of r^-6, r^-4, Yukawa's potential and the Gaussian
 # core at 0.86 to 0.94 of the limit. It is soft if first neighbours repel by this many T more than second.
@@ -24,7 +24,8 @@ SOFTEST, SOFT_REPULSION = 0.83, 0.75
 FROZEN_AT_PRESSURE, MOLTEN_AT_PRESSURE = 0.78, 0.97
 FREEZING = 1.18  # the same at a liquid's own density. Lennard-Jones has 1.14 at its triple point.
 MELT = 0.91  # a liquid's density over that of its crystal, as for hard spheres
-NEAR_HINT = 0.1  # a hint within this fraction of the expected density is probably the better guess
+# A hint within this fraction of the expected density is probably the better guess: for one kind, or several.
+NEAR_HINT, NEAR_MIXED_HINT = 0.1, 0.3
 SPARSE = 0.3  # the density of a gas is below this, where neighbours are at a distance of 1
 DEEP_WELL = 4.0  # in units of T: pairs that are bound by more seldom part by small steps
 
@@ -165,12 +166,15 @@ class Phases:
                     break
             return [Start("fluid", density)]
 
-        starts = []
+        starts: list[Start] = []
         for phase in dense:
-            near = abs(hint / phase.density - 1) < NEAR_HINT and not phase.crystal
-            density = min(hint if near else phase.density, max(roomy, hint))
+            near = abs(hint / phase.density - 1) < (NEAR_MIXED_HINT if table.mixed else NEAR_HINT)
+            density = min(hint if near and not phase.crystal else phase.density, max(roomy, hint))
             name = "crystal" if phase.crystal else "liquid" if condenses else "fluid"
             starts.append(Start(name, density, phase.crystal, on_trial=bool(starts)))
+        if dense[0].crystal and dense[0].density > roomy and not (gas and self._is_sparse(hint)):
+            # The box may hold a liquid and yet be too small for its crystal.
+            starts = [_filling(table, hint, temperature)[0], replace(starts[0], on_trial=True)]
         if not gas:
             return starts
         best, dilute = (
@@ -192,7 +196,8 @@ class Phases:
 
     def notes(self, chains: int) -> list[str]:
         """Sentences for the summary, where the chains did not simply start as the model says."""
-        temperatures, said = self._problem.temperatures[: self._problem.shown].tolist(), {}
+        temperatures = self._problem.temperatures[: self._problem.shown].tolist()
+        said: dict[str, list[float]] = {}
         for temperature, starts in zip(temperatures, self.starts, strict=False):
             names = list(dict.fromkeys(start.name for start in starts[:chains]))
             if len(names) > 1:

@@ -33,7 +33,7 @@ def place_as_given(system: ParticleSystem) -> None:
 def _drop_sites(
     model: Particles, box: np.ndarray, drop: Drop, scatter: float, rng: np.random.Generator
 ) -> np.ndarray:
-    """The sites of a lattice that lie in the drop, scattered by this many spacings, and a vapour around them."""
+    """A lattice's sites in the drop, scattered by this many spacings, and then a vapour around them."""
     dim, bounded = model.dim, np.argsort(-box, kind="stable")[: drop.axes]
     cell, region = CELL[dim] * neighbour_distance(drop.density, dim), np.array(box)
     if not drop.hollow:

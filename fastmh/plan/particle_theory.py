@@ -132,7 +132,7 @@ class PairTable:
         return strayed, (energies.min() - at_site / 2 + far) / temperature - math.log(room)
 
     def crystal_at(self, pressure: float, temperature: float) -> "Phase | None":
-        """The crystal at this pressure, unless it would fall apart. Its neighbours' distance is searched for."""
+        """The crystal at this pressure, unless it would fall apart."""
         core = self.r[np.isfinite(self.values[0]).argmax()]
         gaps = np.geomspace(max(3 * self.step * core, 0.002 * self.r[-1]), 1.4 * self.r[-1] - core, 40)
         for _ in range(3):

@@ -188,7 +188,7 @@ def scan(args: Scan, probe: Any, shift: Point, place: int, end: int, count: int)
 
 
 class Grid:
-    """A system's cells, and the room for the pairs that are found in them. `edge` is the box's usual first one."""
+    """A system's cells, and the room for the pairs found in them. `edge` is the box's usual length in x."""
 
     def __init__(
         self,

@@ -51,7 +51,7 @@ class Survey:
     """`r` and `values` have a row for each pair of kinds (`first` <= `second`); other tables go by tag.
 
     `cores` is (kind, kind): the hard diameters. No pair beyond `jump_reach` is within the width of a jump.
-    `ends_in_step` tells whether a piecewise-constant potential has a step at its cutoff, which counts as a jump
+    `ends_in_step` tells whether a piecewise-constant potential has a step at its cutoff, which is a jump
     unless it `has_tail` to stand for what is beyond. Pairs cannot be counted further apart than `half_box`.
     `barriers` are those cores which are the tops of barriers.
     """

@@ -39,9 +39,9 @@ def _takes_box(function: Any, states: int, args: tuple[Any, ...]) -> bool:
 class ParticleSystem(System):
     """`positions` and `box` are the STATE arrays, without their axis of lanes.
 
-    `cells` is the number of cells along three axes, which suits the `density` of the densest start. `place` fills
-    `positions` with the starts, and may scale `box`. Unless `moves_keep_virial`, a move may change the positions
-    and leave the virial stale, so each draw recounts it.
+    `cells` is the number of cells along three axes, which suits the `density` of the densest start. `place`
+    fills `positions` with the starts, and may scale `box`. Unless `moves_keep_virial`, a move may change the
+    positions and leave the virial stale, so each draw recounts it.
     """
 
     name = "particles"

@@ -97,6 +97,12 @@ def test_a_box_too_small_for_the_liquid_is_no_error():
     assert np.isfinite(result["g"][0]).all() and np.isnan(result["g"][1, :, -1]).all()
 
 
+def test_a_box_too_small_for_the_crystal_is_no_error():
+    model = LennardJones(108, density=0.85, pressure=0.1, cutoff=2.39)
+    result = fastmh.sample(model, temperature=0.5, draws=300, rng=1)
+    assert not result.converged and result["density"].max() > 0.97
+
+
 def test_too_small_a_box_is_rejected_at_an_added_temperature():
     model = Particles(8, lambda r: 0.0, 1.0, density=0.01, pressure=1.0)
     simulation = simulation_for(problem(model, 100.0, 0.01, added=1, chains=1, tempering=True))
