@@ -65,7 +65,7 @@ def _usage(code: CodeType, identity: int) -> Usage:
             usage.divisors.add(loaded)
         if name != "UNARY_NEGATIVE":
             loaded = value if name in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_ATTR") else None
-        if name in ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR"):
+        if name in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "STORE_ATTR"):
             usage.attributes[value] = None
         if name in ("LOAD_ATTR", "LOAD_METHOD") and chain:
             chain.append(value)

@@ -19,6 +19,7 @@ from numba.core.dispatcher import Dispatcher
 
 from fastmh.backend.table import digest
 from fastmh.compiler.bytecode import Usage, usage_of
+from fastmh.compiler.inheritance import without_super
 from fastmh.simd.vector import aligned_zeros
 
 # The functions of LIBRARIES are called as they are, and never looked into. Those of PURE keep no state.
@@ -161,7 +162,7 @@ class Capture:
         if isinstance(value, MethodType | functools.partial):
             part = self._add("partial", None, value)
             if isinstance(value, MethodType):
-                items = {"<function>": value.__func__, 0: value.__self__}
+                items = {"<function>": without_super(value), 0: value.__self__}
             else:
                 items = {"<function>": value.func, **dict(enumerate(value.args)), **value.keywords}
         elif type(value) is list and _is_numeric(value):
