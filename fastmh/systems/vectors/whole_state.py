@@ -10,7 +10,7 @@ from fastmh.backend.args import Args, Array, Static
 from fastmh.backend.kernel import kernel
 from fastmh.core.accept import Acceptance, accepts, count, next_threshold, unusable
 from fastmh.core.chains import copy_where, load_chains, store_chains
-from fastmh.simd import any_set, convert, load_streams, select, splat, store_streams
+from fastmh.simd import any_set, convert, load_streams, next_bits, select, splat, store_streams
 from fastmh.systems.vectors.trial import Trial, energy_unless, outside_bounds, require_usable
 
 
@@ -31,8 +31,10 @@ def whole_state(args: WholeState, steps: int) -> None:
     streams, accepted = load_streams(args.streams), splat(0)
     energy, beta = load_chains(args.energy, 0, trial.wide), load_chains(acceptance.beta, 0, trial.wide)
     for _ in range(steps):
-        limit, streams = next_threshold(acceptance, streams)
+        first, streams = streams, next_bits(streams)[1]
         log_ratio, streams = args.propose(args.move, trial.x, trial.y, streams)
+        # Worked out here, the threshold fills the CPU's wait for a proposal that was stored lane by lane.
+        limit = next_threshold(acceptance, first)[0]
         if any_set(unusable(acceptance, abs(log_ratio))):
             raise ValueError("the move's log_ratio is NaN; -np.inf rules a proposal out")
         proposed = energy_unless(trial, outside_bounds(trial) | (log_ratio == -math.inf))
