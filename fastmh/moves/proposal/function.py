@@ -22,7 +22,7 @@ from fastmh.moves._own.function import (
 
 class ProposalFunction(MoveFunction):
     def __init__(self, name: str, f: Callable[..., Any], args: tuple[Any, ...], state: Any) -> None:
-        self.shape, self.size = np.shape(state), np.size(state)
+        self.shape, self.size, self.integers = np.shape(state), np.size(state), has_integers(state)
         args = further_arguments("f(x, rng)", f, args)
         super().__init__(UserFunction(name, f, args, [(state, trial_rng())]), state)
 
@@ -31,9 +31,10 @@ class ProposalFunction(MoveFunction):
         return isinstance(result, tuple) and len(result) == 2 and np.size(result[0]) == self.size
 
     def _require_nothing_cut_off(self, state: Any, rng: Any, before: Any) -> None:
-        """Repeat the call, from the generator's state `before`, on an array that keeps fractions.
+        """Refuse a proposal that silently cut a fraction off, by storing it in an array of integers.
 
-        This is for an array that has escaped our guard, as one does that a method makes with `np.array(x)`.
+        The arrays that we hand over check their own stores, but a copy that the function makes may not. So
+        the call is repeated, from the generator's state `before`, on an array that keeps fractions.
         """
         after, real = rng.bit_generator.state, np.zeros(0)
         # Python's own integers, unlike floats, can be indices.
@@ -48,7 +49,7 @@ class ProposalFunction(MoveFunction):
             raise DoesNotFit
 
     def advance(self, state: Any, rng: np.random.Generator) -> tuple[Any, None, float]:
-        before = rng.bit_generator.state if has_integers(state) and not self.user.effects.remembers else None
+        before = rng.bit_generator.state if self.integers and not self.user.effects.remembers else None
         result = self.user.python(state.copy(), rng)
         given, log_ratio = result if self.is_pair(result) else (result, 0.0)
         if before and type(given) is np.ndarray and has_integers(given):
@@ -63,7 +64,7 @@ class ProposalFunction(MoveFunction):
                 f"{self.user.name} returned {result!r:.80}; it must return a state y of shape {self.shape}, "
                 "or (y, log_ratio)"
             )
-        log_ratio = one_number("log_ratio", log_ratio)
+        log_ratio = log_ratio if type(log_ratio) is float else one_number("log_ratio", log_ratio)
         if log_ratio != -math.inf and proposed.dtype.kind == "f" and np.count_nonzero(np.isnan(proposed)):
             raise EnergyError(f"{self.user.name} proposed NaN from the state {shown(state)}", state.copy())
         require_usable_ratio(log_ratio, state)

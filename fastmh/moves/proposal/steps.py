@@ -10,6 +10,7 @@ from fastmh.backend.args import Args, Array, Static, Streams, Vector
 from fastmh.backend.kernel import allocating_kernel, call, call_each, kernel
 from fastmh.backend.routine import Routine
 from fastmh.backend.table import Blocked
+from fastmh.compiler.compile import as_given
 from fastmh.compiler.fallback import per_lane
 from fastmh.compiler.fallback.generator import load_generator, new_generator, save_generator
 from fastmh.compiler.integers import DOES_NOT_FIT
@@ -17,7 +18,7 @@ from fastmh.core.accept import Acceptance, accepts, count, fail, unusable
 from fastmh.core.mover import Mover
 from fastmh.core.one_at_a_time import OneAtATime, one_at_a_time
 from fastmh.core.random import RandomBuffer, random_buffer, take
-from fastmh.core.system import System, column
+from fastmh.core.system import System
 from fastmh.errors import EnergyError
 from fastmh.moves._own import OwnMove
 from fastmh.moves._own.caller import CallArgs, Caller, Snapshots, snapshots_of
@@ -27,8 +28,8 @@ from fastmh.simd.value import Value
 from fastmh.systems.vectors.system import Vectors
 from fastmh.systems.vectors.trial import Trial
 
-# Rewriting a real state of up to this many numbers costs less than a mispredicted branch. For a walk on the
-# integers, the branch measured faster.
+# A real state of up to this many numbers is rewritten even after a rejection, which is quicker than a branch
+# that the CPU cannot predict. For a walk on the integers, the branch measured faster.
 SMALL = 32
 
 
@@ -53,7 +54,7 @@ def _propose(args: ProposeArgs, _: int) -> None:
         proposed, log_ratio = per_lane.with_log_ratio(result, args.paired)
         if log_ratio != log_ratio:
             raise EnergyError("the move's log_ratio is NaN")
-        # What is ruled out need not be a state at all.
+        # A proposal with a log_ratio of -inf is rejected unseen, so it may hold anything.
         if not per_lane.put_state(args.new, lane, proposed) and log_ratio > -math.inf:
             raise ValueError(DOES_NOT_FIT)
         args.log_ratio[lane] = log_ratio
@@ -64,6 +65,8 @@ def _propose(args: ProposeArgs, _: int) -> None:
 class Proposer(Caller):
     def __init__(self, move: OwnMove, system: System, mover: Mover, old: Blocked, new: Blocked) -> None:
         self.old, self.new, self.log_ratio = old, new, mover.fields.scratch((system.lanes,))
+        # Plain arrays, which Python indexes faster.
+        self._old, self._new, self._log_ratio = map(np.asarray, (old, new, self.log_ratio))
         super().__init__(move, system, mover)
         example = self.state_of(0, 0)
         with np.errstate(all="ignore"):
@@ -71,7 +74,7 @@ class Proposer(Caller):
             self.paired = self.function.is_pair(self.function.user.python(example, trial_rng()))
 
     def state_of(self, block: int, lane: int) -> Any:
-        return column(self.old, block, lane)
+        return as_given(self._old[block, ..., lane])
 
     def compiled(self, calls: CallArgs) -> Routine:
         example = self.state_of(0, 0)
@@ -87,10 +90,10 @@ class Proposer(Caller):
 
     def in_python(self, block: int, lane: int, rng: np.random.Generator) -> None:
         state, _, log_ratio = self.function.advance(self.state_of(block, lane), rng)
-        self.log_ratio[block, lane] = log_ratio
+        self._log_ratio[block, lane] = log_ratio
         if log_ratio > -math.inf:
-            self.new[block, ..., lane] = state
-            if self.new.dtype.kind != "f" and (self.new[block, ..., lane] != state).any():
+            self._new[block, ..., lane] = state
+            if self._new.dtype.kind != "f" and (self._new[block, ..., lane] != state).any():
                 raise ValueError(DOES_NOT_FIT)
 
     def try_out(self, run: Callable[[], Any], block: int) -> list[np.ndarray]:
@@ -146,7 +149,7 @@ def _masked(mask: Value, new: Value, old: Value) -> Value:
 
 @inline
 def _settle_by_mask(move: OneChain, lane: int, accept: bool, energy: float) -> None:
-    """The same for floats, with no branch to mispredict. LLVM would make one of any plainer choice."""
+    """Choose the new or the old floats by masking their bits. Any plainer code is compiled to a branch."""
     x, y, mask = move.trial.x, move.trial.y, move.masks[np.uint64(accept)]
     move.energy[0] = _masked(mask, energy, move.energy[0])
     for i in range(move.size):
@@ -194,7 +197,7 @@ def _copy_lane(destination: Array, source: Array, lane: int) -> None:
 def _on_model(args: OnModel, steps: int) -> None:
     """Make the proposed states the chains' own, which is how a system finds their energies, and then decide.
 
-    Written for `one_at_a_time`, this took 0.2 s longer to compile.
+    It has a loop of its own because `one_at_a_time` takes 0.2 s longer to compile for it.
     """
     acceptance, random, model, left = args.acceptance, args.random, args.model, args.random.left[0]
     for _ in range(steps):
