@@ -18,7 +18,8 @@ class Move:
     """
 
     # What a chain keeps for ever under this move alone. "composition" is the number of spins of each value,
-    # and "orbits" that each spin stays among the values which reflections reach from it.
+    # and "orbits" that each spin stays among the values which reflections reach from it. "energy" is listed
+    # if the move keeps that for some models.
     conserves: ClassVar[frozenset[str]] = frozenset()
 
     name: ClassVar[str] = "Move"  # in messages and results; a subclass's own name unless it sets one

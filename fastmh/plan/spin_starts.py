@@ -51,7 +51,8 @@ class DefaultStarts:
         field = probe.declared.h if probe.declared else 0.0
         self._ordered = (
             not problem.annealing
-            and not self.rearranges
+            # Neither swaps nor reflections about the local field would ever leave a uniform state.
+            and not all(move.conserves & {"composition", "energy"} for move in chosen)
             and probe.ferromagnetic
             and (self._heals or not probe.data_varies)
             and np.min(field) * np.max(field) >= 0
