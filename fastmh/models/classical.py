@@ -12,10 +12,6 @@ from fastmh.models.spaces.base import Order
 from fastmh.models.spins import BuiltIn, Coupled, Declaration, checked_lattice
 
 
-def _potts_bond(a: Any, b: Any, J: Any) -> Any:
-    return -J * (a == b)
-
-
 class Potts(Coupled):
     """E = -sum of J over the bonds whose two spins are equal, with s = 0, ..., q - 1.
 
@@ -37,20 +33,16 @@ class Potts(Coupled):
     def __init__(self, lattice: Lattice, q: int, J: Any = 1.0) -> None:
         self.q = whole_number("q", q, least=2)
         require_memory(32 * self.q, f"the values of q={self.q}", "use a smaller q")
-        super().__init__(lattice, np.arange(self.q), _potts_bond, None, J, 0.0)
+        super().__init__(lattice, np.arange(self.q), Potts.bond, None, J, 0.0)
         self._declare_coupled(permutations=True)
+
+    @staticmethod
+    def bond(a: Any, b: Any, J: Any) -> Any:
+        return -J * (a == b)
 
     @property
     def order_parameter(self) -> Order:
         return Order.MAJORITY if np.array_equal(self.values, np.arange(self.q)) else self.space.order
-
-
-def _xy_bond(a: Any, b: Any, J: Any) -> Any:
-    return -J * np.cos(a - b)
-
-
-def _xy_site(angle: Any, h: Any) -> Any:
-    return -h * np.cos(angle)
 
 
 class XY(Coupled):
@@ -72,16 +64,16 @@ class XY(Coupled):
     """
 
     def __init__(self, lattice: Lattice, J: Any = 1.0, h: Any = 0.0) -> None:
-        super().__init__(lattice, "angle", _xy_bond, _xy_site, J, h)
+        super().__init__(lattice, "angle", XY.bond, XY.site, J, h)
         self._declare_coupled(bilinear=True)
 
+    @staticmethod
+    def bond(a: Any, b: Any, J: Any) -> Any:
+        return -J * np.cos(a - b)
 
-def _heisenberg_bond(a: Any, b: Any, J: Any) -> Any:
-    return -J * (a[0] * b[0] + a[1] * b[1] + a[2] * b[2])
-
-
-def _heisenberg_site(s: Any, h: Any) -> Any:
-    return -h * s[0]
+    @staticmethod
+    def site(angle: Any, h: Any) -> Any:
+        return -h * np.cos(angle)
 
 
 class Heisenberg(Coupled):
@@ -103,17 +95,16 @@ class Heisenberg(Coupled):
     """
 
     def __init__(self, lattice: Lattice, J: Any = 1.0, h: Any = 0.0) -> None:
-        super().__init__(lattice, "sphere", _heisenberg_bond, _heisenberg_site, J, h)
+        super().__init__(lattice, "sphere", Heisenberg.bond, Heisenberg.site, J, h)
         self._declare_coupled(bilinear=True)
 
+    @staticmethod
+    def bond(a: Any, b: Any, J: Any) -> Any:
+        return -J * (a[0] * b[0] + a[1] * b[1] + a[2] * b[2])
 
-def _phi4_bond(a: Any, b: Any, J: Any) -> Any:
-    return 0.5 * J * (a - b) ** 2
-
-
-def _phi4_site(phi: Any, data: Any) -> Any:
-    mass2, coupling, h = data[0], data[1], data[2]
-    return phi**2 * (0.5 * mass2 + 0.25 * coupling * phi**2) - h * phi
+    @staticmethod
+    def site(s: Any, h: Any) -> Any:
+        return -h * s[0]
 
 
 class Phi4(BuiltIn):
@@ -147,8 +138,17 @@ class Phi4(BuiltIn):
                 f"mass2={mass2!r:.40} with coupling={coupling!r:.40} cannot be normalised; "
                 "make coupling positive, or 0 with a positive mass2"
             )
-        super().__init__(lattice, "real", _phi4_bond, _phi4_site)
+        super().__init__(lattice, "real", Phi4.bond, Phi4.site)
         # The same row serves every site when nothing varies.
         rows = np.stack(np.broadcast_arrays(self.mass2, self.coupling, self.h), axis=-1)
         self._use_data(bond_data=self.J, site_data=np.broadcast_to(rows, (self.size, 3)))
         self._declare(Declaration(self.J, self.h))
+
+    @staticmethod
+    def bond(a: Any, b: Any, J: Any) -> Any:
+        return 0.5 * J * (a - b) ** 2
+
+    @staticmethod
+    def site(phi: Any, data: Any) -> Any:
+        mass2, coupling, h = data[0], data[1], data[2]
+        return phi**2 * (0.5 * mass2 + 0.25 * coupling * phi**2) - h * phi

@@ -1,6 +1,7 @@
 """What is known of a spin model: what it declares, or else what its terms show on a few trial spins.
 
-Trials can miss something. So no move relies on them for being exact, unless they covered every case.
+Trials can miss something. So no move relies on them for being exact, unless they covered every case, or the
+user has declared what they test.
 """
 
 import functools
@@ -21,6 +22,9 @@ from fastmh.models.spins import Spins
 BUDGET = 4096
 # Terms to evaluate in comparing an overridden `energy` with them, unless the fewest states have more.
 ENERGY_BUDGET, FEWEST_STATES = 20_000, 4
+FEW_SITES = 256  # whose energy takes about a millisecond in Python
+# A difference in energy of this many T has no effect that a run could see.
+NEGLIGIBLE = 1e-7
 
 
 def _distinct_rows(data: np.ndarray, most: int) -> np.ndarray:
@@ -31,6 +35,13 @@ def _distinct_rows(data: np.ndarray, most: int) -> np.ndarray:
         spread = firsts[np.linspace(0, len(firsts) - 1, most).round().astype(int)]
         firsts = np.unique(np.concatenate([spread, flat.argmin(0), flat.argmax(0)]))
     return data[firsts]
+
+
+def _value(term: Callable[..., Any], inputs: tuple[Any, ...]) -> float:
+    try:
+        return np.asarray(call_quietly(term, inputs), float).item()
+    except Exception:
+        return math.nan
 
 
 class Mirrors(NamedTuple):
@@ -44,13 +55,20 @@ class Mirrors(NamedTuple):
 class Probe:
     """A model's terms on trial spins. Where a term raises or gives no number, its value here is NaN."""
 
-    def __init__(self, model: Spins, args: tuple[Any, ...]) -> None:
+    def __init__(self, model: Spins, args: tuple[Any, ...], coldest: float = 1.0) -> None:
         model._require_site()
-        self.model, self.args, self.declared = model, args, model.declared
+        self.model, self.args, self.declared, self.coldest = model, args, model.declared, coldest
         self.space, self.spins = model.space, model.space.trial_spins()
         self.neighbours = 2 * model.lattice.n_bonds / model.size
         self.bond_rows = self._rows(model.bond_data, len(self.spins) ** 2)
         self.site_rows = self._rows(model.site_data, len(self.spins))
+        if model.bond_symmetry is not None:
+            self._bond_args = args_for(model.bond, 2 + len(self.bond_rows[0]), args)
+            # Continuous spins are random, since rounding decides a bond that has a step at a right angle.
+            spins = self.spins if model.discrete else self.space.random(12, np.random.default_rng(0))
+            pairs = itertools.product(spins, spins) if model.discrete else itertools.permutations(spins, 2)
+            for pair, row in itertools.product(pairs, self.bond_rows):
+                self.require_bond_symmetry(*pair, *row)
 
     def _rows(self, data: Any, calls: int) -> list[tuple[Any, ...]]:
         """The last arguments to try a term with."""
@@ -66,17 +84,10 @@ class Probe:
         self, term: Callable[..., Any], rows: list[Any], spins: np.ndarray, ends: int, equal: bool = False
     ) -> np.ndarray:
         """(row, an axis for each end), or (row, spin) if the ends are to be `equal`."""
-
-        def value(inputs: tuple[Any, ...]) -> float:
-            try:
-                return np.asarray(call_quietly(term, inputs), float).item()
-            except Exception:
-                return math.nan
-
         given = [as_given(np.asarray(spin)) for spin in spins]
         args = args_for(term, ends + len(rows[0]), self.args)
         cases = [(spin,) * ends for spin in given] if equal else list(itertools.product(given, repeat=ends))
-        found = np.array([[value((*at, *args, *row)) for at in cases] for row in rows])
+        found = np.array([[_value(term, (*at, *args, *row)) for at in cases] for row in rows])
         return found if equal else found.reshape(len(rows), *[len(spins)] * ends)
 
     def bond_table(self, spins: np.ndarray) -> np.ndarray:
@@ -118,8 +129,12 @@ class Probe:
     @property
     def is_flat(self) -> bool:
         """Whether every state of discrete spins has the same energy."""
-        if self.declared:
-            return not ((self.neighbours and np.any(self.declared.J)) or np.any(self.declared.h))
+        if self.declared or self.model.size <= FEW_SITES:  # whole states show terms that cancel one another
+            states = (np.reshape(spins, self.model.state_shape) for spins in self._trial_states())
+            summed = functools.partial(Spins.energy, self.model)
+            energies = (_value(summed, (state, *self.args)) for state in states)
+            first = next(energies)
+            return all(abs(energy - first) <= NEGLIGIBLE * self.coldest for energy in energies)
         tables = [*(self.bonds if self.neighbours else []), *self.sites]
         return all(np.all(table == table.flat[0]) for table in tables)
 
@@ -148,13 +163,16 @@ class Probe:
             return closed and not np.any(self.declared.h)
         return (
             closed
-            and same(self.bonds, self.bond_table(-self.spins))
-            and same(self.sites, self.site_table(-self.spins))
+            and self._same(self.bonds, self.bond_table(-self.spins))
+            and self._same(self.sites, self.site_table(-self.spins))
         )
 
     @functools.cached_property
     def mirrors(self) -> Mirrors:
         every, families = self.space.mirrors()
+        if self.model.bond_symmetry is not None:
+            named = self._declared_mirrors(every)
+            return Mirrors(named, self.space.compact and len(named) == len(every), certain=True)
         if self.declared and not self.declared.reflections:
             return Mirrors(every[:0], reach_every_value=False, certain=True)
         # For listed spins without data for each bond, the trials cover every case.
@@ -166,15 +184,49 @@ class Probe:
         rows = [np.resize(family, (max(map(len, kept)), 3)) for family in kept]
         return Mirrors(np.vstack([every[:0], *rows]), reach_every_value=False, certain=certain)
 
+    def _declared_mirrors(self, every: np.ndarray) -> np.ndarray:
+        """The mirrors that the model's `bond_symmetry` names."""
+        model, symmetry = self.model, self.model.bond_symmetry
+        values = np.sort(model.values) if model.discrete else self.spins
+        if symmetry == "sign" and model.kind in ("listed", "real") and set(values) == set(-values):
+            return every[every[:, 0] == 0]
+        images = (np.sort(self.space.images(values, mirror)) for mirror in every)
+        if symmetry == "reflections" and not (model.discrete and any(np.any(x != values) for x in images)):
+            return every
+        raise ValueError(
+            f"bond_symmetry={symmetry!r:.80} does not apply to {model!r}; it may be 'sign' for numbers "
+            "that lie symmetrically about 0, or 'reflections' for continuous spins and evenly spaced values"
+        )
+
+    def require_bond_symmetry(self, first: Any, second: Any, *data: Any) -> None:
+        """Refuse a model whose `bond_symmetry` does not hold for a bond with these spins and data."""
+        bond, spins = self.model.bond, np.array([first, second])
+        rest = (*self._bond_args, *data)
+        before = _value(bond, (*as_given(spins), *rest))
+        # Two mirrors are enough: their products give all those of listed values and angles, or a random axis.
+        for mirror in self.mirrors.rows[:2]:
+            images = self.space.images(spins, mirror).astype(self.space.dtype)
+            after = _value(bond, (*as_given(images), *rest))
+            if abs(after - before) > NEGLIGIBLE * self.coldest + 1e-12 * min(abs(before), abs(after)):
+                raise ValueError(
+                    f"{self.model!r} has bond_symmetry={self.model.bond_symmetry!r}, but its bond is "
+                    f"{before} for the spins {first} and {second}, and {after} for their images {images[0]} "
+                    f"and {images[1]}; set bond_symmetry = None"
+                )
+
+    def _same(self, first: np.ndarray, second: np.ndarray) -> bool:
+        """Equal but for rounding. The temperature caps that, or a penalty of 1e20 would hide all the rest."""
+        return np.allclose(first, second, 1e-14, min(1e-11 * spread(first), NEGLIGIBLE * self.coldest))
+
     def _keeps_bonds(self, family: np.ndarray) -> bool:
         images = (self.space.images(self.spins, mirror) for mirror in family)
         if not self.model.discrete:
-            return all(same(self.bonds, self.bond_table(each)) for each in itertools.islice(images, 2))
+            return all(self._same(self.bonds, self.bond_table(each)) for each in itertools.islice(images, 2))
 
         def keeps(image: np.ndarray) -> bool:
             order = np.searchsorted(self.spins, image)
             closed = np.array_equal(np.sort(image), self.spins)
-            return closed and same(self.bonds, self.bonds[:, order][:, :, order])
+            return closed and self._same(self.bonds, self.bonds[:, order][:, :, order])
 
         return len(self.spins) == len(self.model.values) and all(map(keeps, images))
 
@@ -215,7 +267,3 @@ def spread(table: np.ndarray) -> float:
     """The range of the finite energies in a table."""
     finite = table[np.isfinite(table)]
     return float(np.ptp(finite)) if finite.size else 0.0
-
-
-def same(first: np.ndarray, second: np.ndarray) -> bool:
-    return np.allclose(first, second, rtol=1e-11, atol=1e-12 * spread(first))

@@ -12,14 +12,6 @@ from fastmh.models.couplings import read_with_fields
 from fastmh.models.spins import Coupled
 
 
-def _bond(a: Any, b: Any, J: Any) -> Any:
-    return -J * a * b
-
-
-def _site(s: Any, h: Any) -> Any:
-    return -h * s
-
-
 def _offset_site(s: Any, terms: Any) -> Any:
     return terms[1] - terms[0] * s
 
@@ -30,16 +22,24 @@ class Binary(Coupled):
     offset: float
 
     def __init__(self, lattice: Lattice, values: list[int], J: Any, h: Any) -> None:
-        super().__init__(lattice, values, _bond, _site, J, h)
+        super().__init__(lattice, values, Binary.bond, Binary.site, J, h)
         self.labels: Sequence[Any] = range(self.size)
         vars(self)["offset"] = 0.0
+
+    @staticmethod
+    def bond(a: Any, b: Any, J: Any) -> Any:
+        return -J * a * b
+
+    @staticmethod
+    def site(s: Any, h: Any) -> Any:
+        return -h * s
 
     def _finish(self, labels: Sequence[Any], offset: float) -> None:
         """The last step in making a model from couplings, before anyone else has seen it."""
         vars(self)["labels"] = labels
         if not offset:
             return
-        if self.site not in (None, _site) or np.ndim(self.site_data) > 1:
+        if self.site not in (None, Binary.site) or np.ndim(self.site_data) > 1:
             raise ValueError(
                 f"{type(self).__name__} has a site term of its own, which cannot carry the constant "
                 f"{offset:g}; leave out the offset, or the diagonal of J"

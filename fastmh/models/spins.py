@@ -51,6 +51,12 @@ class Spins(Model):
     bond_data, site_data : array, optional
         A number or an array for each bond or site, which the function gets as its last argument.
 
+    Attributes
+    ----------
+    bond_symmetry : {None, "sign", "reflections"}
+        A subclass may declare that a bond keeps its energy when both spins are negated, or under every
+        reflection of both. Cluster moves are then faster. A bond that is seen to break it is refused.
+
     Examples
     --------
     The Blume-Capel model:
@@ -62,7 +68,7 @@ class Spins(Model):
     """
 
     _arrays: ClassVar[tuple[str, ...]] = ("values", "bond_data", "site_data")
-    # Other attributes were derived from these, so not even a subclass may change them afterwards.
+    # `__init__` works out other attributes from these, so a subclass may not change them after calling it.
     _settled: ClassVar[tuple[str, ...]] = ("lattice", "size")
     _declaration: tuple[Declaration | None, dict[str, Any]] = (None, {})  # and the terms that it is true of
 
@@ -71,6 +77,7 @@ class Spins(Model):
     site: Callable[..., Any] | None
     bond_data: Any
     site_data: Any
+    bond_symmetry: str | None = None
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -92,14 +99,19 @@ class Spins(Model):
         self.lattice = checked_lattice(lattice)
         self.size = lattice.size
         for name, value in zip(TERMS, (values, bond, site, bond_data, site_data), strict=True):
-            if not hasattr(type(self), name):
+            if not self._class_defines(name):
                 setattr(self, name, value)
             elif not isinstance(getattr(type(self), name), functools.cached_property):
-                # The class's own term comes first, unless what was passed is that term with some arguments.
+                # The class's own term wins over the one passed, unless that is a `partial` of it.
                 own = getattr(self, name)
                 setattr(self, name, value if callable(own) and getattr(value, "func", None) == own else own)
         if site_data is not None:
             self._require_site()
+
+    def _class_defines(self, name: str) -> bool:
+        """Whether a user's subclass has this term in its body."""
+        owner = next((kind for kind in type(self).__mro__ if name in vars(kind)), Spins)
+        return not owner.__module__.startswith("fastmh.")
 
     def __setattr__(self, name: str, value: Any) -> None:
         self._require_free(name, value)
@@ -144,14 +156,14 @@ class Spins(Model):
 
     @property
     def declared(self) -> Declaration | None:
-        # A declaration holds only for the very terms and data that it was made for.
+        # A built-in model's declaration is void once a subclass has replaced a term or its data.
         declaration, terms = self._declaration
         pairs = ((getattr(self, name), then) for name, then in terms.items())
         return declaration if all(now is then or np.array_equal(now, then) for now, then in pairs) else None
 
     def _declare(self, declaration: Declaration | None) -> None:
         """Call this straight after passing the terms that it describes to `__init__`."""
-        if not any(hasattr(type(self), name) for name in TERMS):
+        if not any(map(self._class_defines, TERMS)):
             self._declaration = declaration, {name: getattr(self, name) for name in TERMS}
 
     @property
@@ -226,7 +238,7 @@ class BuiltIn(Spins):
 
     def _use_data(self, **data: Any) -> None:
         """Take data that is checked already, with no copy, except where the class has its own."""
-        vars(self).update({name: value for name, value in data.items() if not hasattr(type(self), name)})
+        vars(self).update({name: value for name, value in data.items() if not self._class_defines(name)})
 
 
 class Coupled(BuiltIn):
@@ -250,7 +262,7 @@ class Coupled(BuiltIn):
 
     def _declare_coupled(self, **facts: bool) -> None:
         """The site term of a built-in model is proportional to h, so without a field it is left out."""
-        if not np.any(self.h) and not hasattr(type(self), "site") and not hasattr(type(self), "site_data"):
+        if not np.any(self.h) and not any(map(self._class_defines, ("site", "site_data"))):
             self.site = self.site_data = None
         self._declare(Declaration(self.J, self.h, **facts))
 

@@ -24,13 +24,10 @@ from fastmh.systems.sites.neighbours import bond_inputs
 from fastmh.systems.sites.system import Sites
 from fastmh.systems.sites.terms import Term
 
-# For `Move.conserves`: a spin stays among the values that reflections can take it to.
-ORBITS = frozenset({"orbits"})
-
 
 class Embedding(Args):
     reflect: Static[Callable[..., Spin]]  # see `Space`
-    mirrors: tuple[Array, ...]  # each of their three numbers
+    mirrors: tuple[Array, ...]  # three numbers describe a mirror, and here is an array of each
     count: int  # of the mirrors
     certain: Static[bool]  # whether the mirrors are known to keep every bond
     has_field: Static[bool]  # whether reflecting a cluster can cost energy

@@ -10,6 +10,7 @@ from fastmh.backend.args import Array
 from fastmh.backend.routine import Routine
 from fastmh.core.mover import Mover
 from fastmh.core.one_at_a_time import OneAtATime, one_at_a_time
+from fastmh.models.spins import Spins
 from fastmh.moves._random_sites import random_sites
 from fastmh.moves.base import Move
 from fastmh.simd import inline
@@ -27,17 +28,28 @@ class Exchange(Move):
         bonds = system.model.lattice.bonds
         if len(bonds) == 0:
             raise ValueError(f"move=Exchange() swaps the spins of a bond, and {system.model!r} has none")
-        # With a single pair to choose from, certain acceptance would swap it back and forth in step.
-        one_pair = bool(np.isin(bonds, bonds[0]).all())
         args = OneAtATime(
             acceptance=mover.acceptance,
-            random=random_sites(system, mover, bonds, 0, may_cycle=one_pair),
+            random=random_sites(system, mover, bonds, 0, may_cycle=_may_cycle(system.model)),
             attempts=system.size,
             move=system.scalar_tables,
             propose=_propose,
             settle=_settle,
         )
         return one_at_a_time(args)
+
+
+def _may_cycle(model: Spins) -> bool:
+    """Whether every swap might be accepted. The number of swaps would then keep its parity at every step.
+
+    That needs all the spins that bonds connect to differ, since a swap of equal spins is rejected.
+    """
+    from scipy.sparse import coo_array, csgraph
+
+    bonds = model.lattice.narrow_bonds
+    links = coo_array((np.ones(len(bonds), bool), bonds.T), shape=(model.size,) * 2)
+    largest = np.bincount(csgraph.connected_components(links, directed=False)[1]).max()
+    return not model.discrete or bool(largest <= len(model.values))
 
 
 @inline

@@ -28,6 +28,8 @@ from fastmh.systems.sites.system import Sites
 class Overrelax(Move):
     """Reflects each continuous spin about its local field. It keeps the energy, so list it with others."""
 
+    conserves = frozenset({"energy"})
+
     def on_sites(self, system: Sites, mover: Mover) -> Routine:
         space, declared = system.space, system.probe.declared
         if not isinstance(space, Continuous):
@@ -35,6 +37,7 @@ class Overrelax(Move):
                 f"move=Overrelax() needs continuous spins, and those of {system.model!r} are discrete"
             )
         linear = bool(declared and declared.bilinear)
+        # An energy that is linear in a spin needs no tests against the axes. Tests are made in pairs.
         needed = len(space.test_spins) // (2 if linear else 1)
         tests = np.resize(space.test_spins, (needed + needed % 2, space.test_spins.shape[1]))
         args = OverrelaxArgs(
@@ -57,6 +60,7 @@ class OverrelaxArgs(Args):
 
 @lanewise
 def _placeholders(move: Any, spins: Spin) -> tuple[Value, ...]:
+    """A tuple cannot grow in a compiled loop, so it starts at full length, and `_pushed` shifts along it."""
     return (spins[0],) * move.count
 
 

@@ -13,7 +13,7 @@ from fastmh.core.fields import Fields
 from fastmh.core.mover import Mover
 from fastmh.core.random import RandomBuffer, random_buffer, take
 from fastmh.core.tuning import Tuner, Window
-from fastmh.moves._embedding import ORBITS, Embedding, embedded, embedding_of, random_mirror, reflected
+from fastmh.moves._embedding import Embedding, embedded, embedding_of, random_mirror, reflected
 from fastmh.moves._random_sites import Candidates
 from fastmh.moves.base import Move
 from fastmh.simd import LANES
@@ -30,7 +30,8 @@ from fastmh.systems.sites.system import Sites
 
 # About this many bonds are tested at a time, with thresholds from a buffer that serves many such batches.
 BATCH, BUFFERED_BATCHES = 128, 16
-# Clusters may grow much larger while a chain warms up, so their number must not leap.
+# Tuning multiplies the clusters in a step by at most this at once, since they may be small only because the
+# chain is still disordered, and a step of many large ones would take very long.
 GREATEST_GROWTH = 8
 
 
@@ -38,7 +39,7 @@ GREATEST_GROWTH = 8
 class Wolff(Move):
     """Flips clusters of spins one at a time. A step is a fixed number of them, chosen in warm-up."""
 
-    conserves = ORBITS
+    conserves = frozenset({"orbits"})
 
     def on_sites(self, system: Sites, mover: Mover) -> Routine:
         fields, arrangement = mover.fields, system.arrangement
@@ -76,7 +77,8 @@ class WolffArgs(Args):
 @kernel
 def _wolff(args: WolffArgs, steps: int) -> None:
     """Each chain in turn grows its clusters, and reflects each one if the fields allow."""
-    acceptance, tables, embedding, site = args.acceptance, args.tables, args.embedding, args.tables.site
+    acceptance, tables, embedding = args.acceptance, args.tables, args.embedding
+    bond, site = tables.bond, tables.site
     members, tied, inside, limits = args.members, args.tied, args.inside, args.bonds.limits
     seed, left = args.seeds.left[0], args.bonds.left[0]
     for turn in range(steps * tables.live):
@@ -85,7 +87,7 @@ def _wolff(args: WolffArgs, steps: int) -> None:
         for _ in range(args.clusters[lane]):
             seed = take(args.seeds, seed, 1)
             if args.seeds.limits[seed] == -math.inf:
-                continue  # skipped, so that free spins cannot flip in a cycle
+                continue  # one cluster in 16 is skipped, or free spins would flip in a fixed cycle
             members[0] = args.seeds.columns[0][seed] + lane
             inside[members[0]] = 1
             mirror = random_mirror(embedding, args.seeds.columns[1][seed])
@@ -94,7 +96,8 @@ def _wolff(args: WolffArgs, steps: int) -> None:
             while done < size:
                 # Make sure of enough thresholds for a whole batch, but use up only those that it needs.
                 left = take(args.bonds, left, tied.size) + tied.size
-                # Both lists grow without a branch, which would be mispredicted half the time.
+                # Each candidate is written to the end of `tied`, and then of `members`, and kept only if the
+                # length grows. An `if` would be mispredicted half the time.
                 ties, until = 0, min(size, done + args.batch)
                 for index in range(done, until):
                     position = np.int64(members[np.uint64(index)])
@@ -106,13 +109,9 @@ def _wolff(args: WolffArgs, steps: int) -> None:
                     first, incoming, last = links_of(tables, position // LANES)
                     for link in range(first, last):
                         neighbour, data = neighbour_of(tables, position, link)
-                        other, outgoing = (
-                            spin_at(tables.spins, neighbour),
-                            is_outgoing(tables, link, incoming),
-                        )
-                        coupling, field = embedded(
-                            embedding, tables.bond, mirror, own, image, other, data, outgoing
-                        )
+                        other = spin_at(tables.spins, neighbour)
+                        outgoing = is_outgoing(tables, link, incoming)
+                        coupling, field = embedded(embedding, bond, mirror, own, image, other, data, outgoing)
                         if not embedding.certain:
                             rise += field
                         left -= 1

@@ -11,6 +11,7 @@ import pytest
 import fastmh
 from fastmh import lattices, models, moves
 from fastmh.core.problem import Problem
+from fastmh.models.infer import Probe
 from fastmh.models.spins import BuiltIn, Coupled
 from fastmh.plan.choose import simulation_for
 from tests.harness import assert_agrees, assert_same_bits
@@ -237,3 +238,105 @@ def test_an_energy_that_agrees_is_sampled():
     energies = np.array([model.energy(np.array(s)) for s in itertools.product([-1, 1], repeat=6)])
     result = fastmh.sample(model, temperature=2.0, draws=4000, rng=1)
     assert_agrees(result.estimate("energy"), moments(energies, 1.0, 6, 2.0)["energy"])
+
+
+class Mixed(models.XY):
+    bond_symmetry = "reflections"
+
+    def bond(self, a, b, J):
+        return super().bond(a, b, J) - np.cos(2 * (a - b))
+
+
+class Tilted(Mixed):
+    def bond(self, a, b, J):
+        return 0.5 * super().bond(a, b, J) if J > 1 else super().bond(a, b, J)
+
+    def site(self, angle, h):
+        return super().site(angle, h) + 0.3 * np.sin(angle)
+
+
+class Diluted(models.Ising):
+    values, bond_symmetry = (-1, 0, 1), "sign"
+
+    def bond(self, a, b, J):
+        return super().bond(a, b, J) - 0.4 * (a * b) ** 2
+
+
+class Graded(models.Potts):
+    def bond(self, a, b, J):
+        return super().bond(a, b, J * (1 + a))
+
+
+COUPLINGS = np.linspace(-0.5, 1, 12)
+INHERITING = {
+    "two levels": (
+        Tilted(RING, J=2.0, h=0.5),
+        models.Spins(
+            RING, "angle", lambda a, b: 0.5 * nematic(a, b, 2.0), lambda s: 0.3 * np.sin(s) - 0.5 * np.cos(s)
+        ),
+    ),
+    "a sign": (
+        Diluted(STRIP, COUPLINGS, h=0.2),
+        models.Spins(
+            STRIP, [-1, 0, 1], lambda a, b, J: -J * a * b - 0.4 * (a * b) ** 2, lambda s: -0.2 * s, COUPLINGS
+        ),
+    ),
+    "no symmetry": (Graded(STRIP, 3), models.Spins(STRIP, range(3), lambda a, b: -(1.0 + a) * (a == b))),
+}
+
+
+@pytest.mark.parametrize("name", INHERITING)
+def test_terms_that_call_super_become_vector_code(name):
+    model, written_out = INHERITING[name]
+    move = [moves.Wolff(), moves.SwendsenWang(), SWEEP] if model.bond_symmetry else SWEEP
+    result = fastmh.sample(model, temperature=3.0, move=move, draws=4000, rng=1)
+    assert result.info["route"] == "recorded"
+    for quantity in ("energy", "specific_heat"):
+        assert_agrees(result.estimate(quantity), summed(written_out)(3.0)[quantity], cap=0.04)
+
+
+def declaring(symmetry, *arguments, **keywords):
+    return type("Declaring", (models.Spins,), {"bond_symmetry": symmetry})(*arguments, **keywords)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        declaring("reflections", RING, "angle", lambda a, b: np.inf if np.cos(a - b) < 0 else 0.0),
+        declaring("reflections", RING, "sphere", lambda a, b: np.arccos(a @ b)),
+        declaring("reflections", RING, range(100), lambda a, b: -np.cos(np.pi * (a - b) / 50)),
+        declaring("sign", RING, "real", lambda a, b: abs(a - b)),
+    ],
+)
+def test_a_declared_symmetry_makes_the_mirrors_certain(model):
+    mirrors = Probe(model, ()).mirrors
+    assert mirrors.certain and len(mirrors.rows)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        declaring("reflections", RING, "sphere", xxz, bond_data=1.0),
+        declaring("reflections", RING, "angle", lambda a, b, A: -np.cos(a - b - A), bond_data=[0, 0.01, 0]),
+        declaring("reflections", RING, [-1, 0, 1], lambda a, b: -a * b),
+        declaring("reflections", RING, [0, 1, 3], lambda a, b: 0.0),
+        declaring("sign", RING, [-1, 1], lopsided, bond_data=1.0),
+        declaring("sign", RING, [-1, 1], lambda a, b: np.inf if a + b > 0 else 0.0),
+        declaring("sign", RING, [0, 1], lambda a, b: 1.0 * (a == b)),
+        declaring("sign", RING, "sphere", xxz, bond_data=1.0),
+        declaring("rotations", RING, "angle", nematic, bond_data=1.0),
+        overriding(Mixed, RING, bond=lambda self, a, b, J: np.cos(a + b)),
+    ],
+)
+def test_a_symmetry_that_the_bond_lacks_is_refused(model):
+    with pytest.raises(ValueError, match="bond_symmetry="):
+        fastmh.sample(model, draws=10)
+
+
+def test_so_is_one_that_fails_only_where_the_chains_go():
+    model = declaring(
+        "sign", RING, "real", lambda a, b: (a - b) ** 2 + 1.0 * (a > 20), lambda s: (s - 30) ** 2
+    )
+    Probe(model, ())
+    with pytest.raises(ValueError, match="bond_symmetry="):
+        fastmh.sample(model, np.full(3, 30.0), draws=2000, rng=1)

@@ -1,5 +1,7 @@
 """The general spin kernels against exact answers."""
 
+import itertools
+
 import numpy as np
 import pytest
 from scipy import special
@@ -301,3 +303,52 @@ def test_a_store_notices_other_args(bond, tmp_path):
     fastmh.sample(model, args=1.0, draws=10, store=tmp_path / "run", rng=1)
     with pytest.raises(ValueError, match="args"):
         fastmh.sample(model, args=2.0, draws=20, store=tmp_path / "run", rng=1)
+
+
+@pytest.mark.parametrize(
+    ("model", "start"),
+    [
+        (models.Ising(lattices.graph([(0, 1), (2, 3)])), [1, -1, 1, -1]),
+        (models.Potts(lattices.chain(4), 4), [0, 1, 2, 3]),
+        (models.XY(lattices.graph([(0, 1), (2, 3)])), [0, 1, 2, 3]),
+    ],
+    ids=name_of,
+)
+def test_exchanges_that_cost_nothing_reach_odd_permutations(model, start):
+    result = fastmh.sample(model, start, move=EXCHANGE, chains=2, draws=20_000, keep_states=True, rng=1)
+    pairs = [(0, 1), (2, 3)] if model.lattice.n_bonds == 2 else itertools.combinations(range(4), 2)
+    signs = np.prod([np.sign(result.states[..., i] - result.states[..., j]) for i, j in pairs], axis=0)
+    assert_agrees(result.estimate(signs), 0.0)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        models.Ising(lattices.chain(2), J=[1, -1]),
+        models.Spins(lattices.chain(2), [-1, 1], lambda a, b: a - b),
+    ],
+    ids=name_of,
+)
+def test_spins_whose_bonds_cancel_do_not_keep_their_parity(model):
+    result = fastmh.sample(model, [1, 1], move=RANDOM, chains=2, draws=20_000, rng=1)
+    assert_agrees(result.estimate(result["magnetization"] == 0), 0.5)
+
+
+@pytest.mark.parametrize(
+    "bond",
+    [
+        lambda a, b: 1e20 * (a == b) + 0.7 * (a + 1) * (b + 1),
+        lambda a, b: 1e20 * (a * b < 0) - a * b + 0.5 * a,
+    ],
+)
+def test_a_huge_penalty_hides_no_asymmetry(bond):
+    model = models.Spins(lattices.chain(4), [-1, 0, 1], bond)
+    check(model, None, start=[0, 1, 0, 1], chains=2, draws=20_000)
+
+
+@pytest.mark.parametrize("move", [moves.Overrelax(), [moves.Overrelax(), EXCHANGE]], ids=name_of)
+def test_moves_that_cannot_leave_a_uniform_state_do_not_start_in_one(move):
+    model = models.Heisenberg(lattices.square(4))
+    result = fastmh.sample(model, move=move, draws=2000, rng=1)
+    assert result.energy.min() > -31
+    assert isinstance(move, list) or not result.converged

@@ -84,9 +84,8 @@ class Angle(Continuous):
         return spins - TURN * np.rint(spins / TURN)
 
     def mirrors(self) -> tuple[np.ndarray, Any]:
-        return mirror_rows(self.random(FAMILY, np.random.default_rng(0))), mirror_rows(self.test_spins)[
-            :, None
-        ]
+        every = mirror_rows(self.random(FAMILY, np.random.default_rng(0)))
+        return every, mirror_rows(self.test_spins)[:, None]
 
     def images(self, spins: np.ndarray, mirror: np.ndarray) -> np.ndarray:
         return (mirror[0] - spins + math.pi) % TURN - math.pi
@@ -152,6 +151,7 @@ class Sphere(Continuous):
 
     def mirrors(self) -> tuple[np.ndarray, Any]:
         every = self.random(FAMILY, np.random.default_rng(0))
+        # The smaller families are the planes through one axis, and the plane across one axis.
         return every, [*(_unit(every * (1 - axis)) for axis in np.eye(3)), *np.eye(3)[:, None]]
 
     def images(self, spins: np.ndarray, mirror: np.ndarray) -> np.ndarray:

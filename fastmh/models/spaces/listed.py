@@ -29,6 +29,7 @@ def _other_in_list(spin: Spin, scale: Any, parameters: Any, words: Any) -> Spin:
 
 
 def _reversed(spin: Spin, mirror: Any) -> Spin:
+    """Reflect the value, and wrap it round if it falls below the lowest."""
     centre, lowest, period = mirror
     value = centre - spin[0]
     return (select(value < lowest, value + period, value),)

@@ -58,7 +58,7 @@ class Caller:
         """The kernel if numba runs the function as Python does, and otherwise Python."""
         user, trials = self.function.user, max(2, TRIALS // self.system.live[0])
         route = self.mover.info["route"] = choose_route(user, lambda: self._agrees(0, trials))
-        # A move that adapts as it runs is bound to propose something else later.
+        # A store recognises a move by its trial outcomes, unless the move changes itself as it runs.
         adapts = user.effects.remembers or user.effects.written
         outcomes = None if adapts else functools.partial(self._outcomes, self.state_of(0, 0))
         self.system.functions.add(user, route, self._explain, outcomes, self._compare)
@@ -80,7 +80,7 @@ class Caller:
 
         def run() -> None:
             for lane, (rng, words) in enumerate(chains):
-                # Loading is slow, and only needed when a checkpoint has been put in place.
+                # Setting NumPy's generator is slow, and only needed if a checkpoint has changed the words.
                 if words.tobytes() != saved[lane]:
                     load_numpy(rng, words)
                 saved[lane] = b""

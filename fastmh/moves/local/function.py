@@ -80,7 +80,7 @@ def _allowed_seed(propose: UserFunction, state: Any) -> int:
 
 
 def _require_no_shared_sets(propose: UserFunction, attempt: Function, state: Any, seed: int) -> None:
-    """A clone shares sets and the like with the original, so `apply` must not change one that is read."""
+    """Refuse an `apply` that changes a set or dict which `propose` reads: all chains would share it."""
     foreign = (part.value for part in propose.capture.of_kind("foreign"))
     if containers := [(each, each.copy()) for each in foreign if isinstance(each, set | dict)]:
         Clone(Capture(attempt))(copy.deepcopy(state), trial_rng(seed), always)

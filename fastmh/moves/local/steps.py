@@ -8,7 +8,6 @@ import numpy as np
 from fastmh.backend.args import Args, Array, Static
 from fastmh.backend.kernel import call, call_each, kernel
 from fastmh.backend.routine import Routine
-from fastmh.backend.table import per_block
 from fastmh.core.accept import Acceptance, fail, unusable
 from fastmh.core.fields import lanes_first
 from fastmh.core.mover import Mover
@@ -174,28 +173,27 @@ class OnModel(Args):
     model: Snapshots
     work: Array  # (lane, element): the states that the attempts change
     claimed: Array  # their energies
-    integers: Static[bool]  # whether the model's array holds them, and so may be too narrow for a value
-    live: int
+    integers: Static[bool]  # whether the model keeps integers, whose 8 bits may not hold a wrong value
 
 
 @kernel
 def _on_model(args: OnModel, steps: int) -> None:
     """In each step, copy the states out, make the attempts, load the states again, and audit."""
-    model, work = args.model, args.work
+    model, work, live = args.model, args.work, args.audit.acceptance.live
     for _ in range(steps):
         call_each(model.fetch)
-        for lane in range(args.live):
+        for lane in range(live):
             args.claimed[lane] = model.energy[lane]
             for i in range(work.shape[1]):
                 work[lane, i] = model.states[i, lane]
         call(args.attempt, 0)
-        for lane in range(args.live):
+        for lane in range(live):
             for i in range(work.shape[1]):
                 model.states[i, lane] = work[lane, i]
                 if args.integers and model.states[i, lane] != work[lane, i]:
                     raise ValueError("the Local move gave a value that is not a state of this model")
         call_each(model.load)
-        for lane in range(args.live):
+        for lane in range(live):
             _require_match(args.audit, lane, args.claimed[lane], model.energy[lane])
 
 
@@ -213,6 +211,5 @@ def on_model(move: OwnMove, per_step: int | None, system: System, mover: Mover) 
         work=work.reshape(len(work), system.lanes, -1),
         claimed=claimed,
         integers=example.dtype.kind != "f",
-        live=per_block(system.live),
     )
     return _on_model(args)

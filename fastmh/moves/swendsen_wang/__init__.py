@@ -16,7 +16,7 @@ from fastmh.core.chains import load_chains, one_per_chain, total
 from fastmh.core.mover import Mover
 from fastmh.core.partition import even_cuts, in_parts
 from fastmh.models.spaces.base import Spin
-from fastmh.moves._embedding import ORBITS, Embedding, embedded, embedding_of, random_mirror, reflected
+from fastmh.moves._embedding import Embedding, embedded, embedding_of, random_mirror, reflected
 from fastmh.moves.base import Move
 from fastmh.moves.swendsen_wang import union_find
 from fastmh.simd import (
@@ -58,15 +58,11 @@ BATCH = 1024
 class SwendsenWang(Move):
     """Divides the whole lattice into clusters, and flips each at random."""
 
-    conserves = ORBITS
+    conserves = frozenset({"orbits"})
 
     def on_sites(self, system: Sites, mover: Mover) -> Routine:
-        fields, arrangement, parts, declared = (
-            mover.fields,
-            system.arrangement,
-            system.parts,
-            system.probe.declared,
-        )
+        fields, arrangement, parts = mover.fields, system.arrangement, system.parts
+        declared = system.probe.declared
         # In a Potts ferromagnet only equal spins are tied, so each cluster can take any value.
         recolours = bool(declared and declared.permutations and np.all(declared.J >= 0))
         embedding = embedding_of(system, self.name, _unlike_any if recolours else None)
@@ -84,7 +80,8 @@ class SwendsenWang(Move):
             changed=fields.scratch((parts, LANES), np.int64),
             broken=fields.scratch((LANES,)),
         )
-        # In the lattice's own order the trees stay shallow, and few ties join two parts.
+        # Visiting the sites in the lattice's order, not by colour, keeps the clusters' trees shallow, and
+        # makes each part a compact region, which few ties leave.
         order = np.argsort(arrangement.sites[:, 0], kind="stable")
         crosses, most_crossing = _crossings(arrangement, order, clusters.cuts)
         ties = fields.scratch((parts, BATCH + LANES * (arrangement.most_links + 1)), np.int64)
@@ -100,27 +97,19 @@ class SwendsenWang(Move):
             crossing=crossing,
             join=union_find.join(union_find.JoinArgs(parents=clusters.parents, ties=ties)),
         )
-        tie, draw_fates, settle = (
+        tie, draw, settle = (
             in_parts(fields, system.problem.team, routine, parts)
             for routine in (_tie(args), _draw_fates(clusters), _settle(args))
         )
         join = union_find.join(union_find.JoinArgs(parents=clusters.parents, ties=crossing))
-        return _swendsen_wang(
-            StepArgs(
-                clusters=clusters,
-                tie=tie,
-                join_parts=join,
-                draw_fates=draw_fates,
-                settle=settle,
-                size=system.size,
-            )
-        )
+        step = StepArgs(clusters=clusters, tie=tie, join=join, draw=draw, settle=settle, size=system.size)
+        return _swendsen_wang(step)
 
 
 class Clusters(Args):
     acceptance: Acceptance
     has_field: Static[bool]
-    fate_count: int  # a fate is whether to reflect, or else the new value
+    fate_count: int  # a cluster's fate is 0 to stay or 1 to be reflected; if it `recolours`, its new value
     cuts: Array  # the packs between which each part works
     streams: Array  # for each part
     mirror_bits: Array  # these choose each chain's mirror for the step
@@ -135,7 +124,7 @@ class PartArgs(Args):
     clusters: Clusters
     tables: Tables
     embedding: Embedding
-    recolours: Static[bool]
+    recolours: Static[bool]  # whether each cluster takes a random value, as in a Potts ferromagnet
     order: Array  # in which the packs are tied
     crosses: Array  # whether each link has a neighbour in another part
     ties: Array  # each part's list of ties within it
@@ -147,16 +136,10 @@ class PartArgs(Args):
 def _tie(args: PartArgs, part: int) -> None:
     """Tie each bond that starts in the part, unless Metropolis's rule would accept breaking it."""
     clusters, tables, embedding, site = args.clusters, args.tables, args.embedding, args.tables.site
-    ties, crossing, first, last = (
-        args.ties[part],
-        args.crossing[part],
-        clusters.cuts[part],
-        clusters.cuts[part + 1],
-    )
-    streams, beta = (
-        load_streams(clusters.streams[part]),
-        load_chains(clusters.acceptance.beta, 0, tables.wide),
-    )
+    ties, crossing = args.ties[part], args.crossing[part]
+    first, last = clusters.cuts[part], clusters.cuts[part + 1]
+    streams = load_streams(clusters.streams[part])
+    beta = load_chains(clusters.acceptance.beta, 0, tables.wide)
     mirror, lanes = random_mirror(embedding, load(clusters.mirror_bits, 0)), lane_numbers(beta)
     for index in range(first, last):
         store(clusters.parents, args.order[index] * LANES, lanes + args.order[index] * LANES)
@@ -168,6 +151,7 @@ def _tie(args: PartArgs, part: int) -> None:
         rise = site.energy(site.function, site_inputs(tables, pack * LANES, image))
         rise -= site.energy(site.function, site_inputs(tables, pack * LANES, own))
         start, incoming, end = links_of(tables, pack)
+        # A bond that may break the symmetry gives a field to both ends, but is tied only from the first.
         for link in range(start, incoming if embedding.certain else end):
             other, data = neighbours_in(tables, link), data_at(tables, tables.bond, link)
             outgoing = is_outgoing(tables, link, incoming)
@@ -225,9 +209,9 @@ def _unlike_any(spin: Spin, mirror: Any) -> Spin:
 @lanewise
 def _outcome(args: Any, own: Spin, mirror: Any, fate: Value) -> tuple[Spin, Value]:
     """What the spins become if they change, and whether they do."""
-    return (
-        ((fate,), fate != own[0]) if args.recolours else (reflected(args.embedding, own, mirror), fate != 0.0)
-    )
+    if args.recolours:
+        return (fate,), fate != own[0]
+    return reflected(args.embedding, own, mirror), fate != 0.0
 
 
 @kernel
@@ -247,8 +231,8 @@ def _settle(args: PartArgs, part: int) -> None:
 class StepArgs(Args):
     clusters: Clusters
     tie: Routine
-    join_parts: Routine
-    draw_fates: Routine
+    join: Routine  # joins the ties that leave a part
+    draw: Routine
     settle: Routine
     size: int
 
@@ -264,10 +248,10 @@ def _swendsen_wang(args: StepArgs, steps: int) -> None:
         store(clusters.mirror_bits, 0, one_per_chain(bits, acceptance.wide))
         call(args.tie, 1)
         for part in range(clusters.changed.shape[0]):
-            call(args.join_parts, part)
+            call(args.join, part)
         if clusters.has_field:
             union_find.sum_into_roots(clusters.parents, clusters.rises)
-        call(args.draw_fates, 1)
+        call(args.draw, 1)
         union_find.copy_from_roots(clusters.parents, clusters.fates)
         call(args.settle, 1)
         if any_set(unusable(acceptance, load(clusters.broken, 0))):

@@ -42,6 +42,7 @@ def join(args: JoinArgs, row: int) -> None:
 
 @inline
 def sum_into_roots(parents: np.ndarray, values: np.ndarray) -> None:
+    """Give each root the sum over its cluster, and every other position 0."""
     for position in range(parents.size - 1, -1, -1):
         moved = values[position]
         values[position] = 0.0

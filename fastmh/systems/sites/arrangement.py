@@ -18,7 +18,7 @@ from fastmh.lattices import Lattice
 from fastmh.memory import require_memory
 from fastmh.simd import LANES
 
-# Sites that are worth a thread's while, and the most parts that a lattice is cut into.
+# The fewest sites of one colour that pay for giving a thread a part, and the most parts of a lattice.
 PART_SITES, MOST_PARTS = 2**13, 64
 BUILDING_BYTES = 40  # for each site and each end of a bond
 
@@ -88,7 +88,7 @@ _colourings: weakref.WeakKeyDictionary[Lattice, Colouring] = weakref.WeakKeyDict
 
 
 def colouring_of(lattice: Lattice) -> Colouring:
-    """It is kept as long as the lattice is, for the next run."""
+    """The lattice's colouring, which is worked out once and kept for later runs."""
     if lattice not in _colourings:
         _colourings[lattice] = Colouring(lattice)
     return _colourings[lattice]

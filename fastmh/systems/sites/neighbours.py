@@ -107,7 +107,7 @@ def site_inputs(tables: Any, position: Value, spin: Spin) -> tuple[Value, ...]:
 
 @lanewise
 def is_outgoing(tables: Any, link: Value, incoming: Value) -> Value | None:
-    """For `bond_inputs`, given a pack's first incoming link."""
+    """Whether a link's bond starts at this pack, or None if the bond is the same both ways round."""
     return link < incoming if tables.directed else None
 
 
@@ -140,7 +140,7 @@ def _after_swap(partner: Value | None, neighbour: Value, other: Spin, own: Spin)
 
 @inline
 def local_energies_of(tables: Tables, position: int, old: Spin, new: Spin, partner: int | None) -> Any:
-    """`local_energies` for one spin. If it swaps with the position `partner`, each has half their bonds."""
+    """`local_energies` for one spin. In a swap with the position `partner`, their own bond counts half."""
     bond, site = tables.bond, tables.site
     before = site.energy(site.function, site_inputs(tables, position, old))
     after = site.energy(site.function, site_inputs(tables, position, new))

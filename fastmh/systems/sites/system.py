@@ -27,7 +27,8 @@ from fastmh.systems.sites.snapshot import SnapshotArgs, load_snapshot, take_snap
 from fastmh.systems.sites.sweep import CountedSweeps, SweepPart, counted_sweeps, sweep_part
 from fastmh.systems.sites.terms import Term, compile_term
 
-# Components that lay a power of two apart would fight for the same sets of the cache.
+# Padding after each component of the spins. If x, y and z lay a power of two apart in memory, they would
+# evict one another from the CPU's cache.
 SPARE_PACKS = 5
 ROUTES = ("recorded", "numba", "python")
 
@@ -55,12 +56,8 @@ class Sites(System):
         super().__init__(problem, fields)
         self.probe, self.model, self.space, self.size = probe, probe.model, probe.space, probe.model.size
         self.arrangement = arrangement = colouring_of(self.model.lattice).arrangement(LANES // self.lanes)
-        shape = (
-            math.prod(self.space.shape),
-            (arrangement.packs + SPARE_PACKS) * LANES // self.lanes,
-            self.lanes,
-        )
-        self.state = fields.add("state", shape, float, Role.STATE)
+        places = (arrangement.packs + SPARE_PACKS) * LANES // self.lanes
+        self.state = fields.add("state", (math.prod(self.space.shape), places, self.lanes), float, Role.STATE)
         temperatures = problem.temperatures[self.slots.temperature]
         for block, chains in enumerate(self.slots.chain):
             rng = fields.generator("starts", block)
@@ -86,9 +83,8 @@ class Sites(System):
 
     def _spins_at(self, block: int, lane: int, sites: Any) -> np.ndarray:
         """One chain's spins at these sites, with a row for each."""
-        spins = np.asarray(self.state)[block, :, :, lane][
-            :, self.arrangement.positions[np.ravel(sites)] // self.lanes
-        ]
+        places = self.arrangement.positions[np.ravel(sites)] // self.lanes
+        spins = np.asarray(self.state)[block, :, :, lane][:, places]
         return spins.T.reshape(-1, *self.space.shape).astype(self.space.dtype)
 
     def _ends_of(self, block: int, lane: int, bond: int) -> np.ndarray:
@@ -118,7 +114,7 @@ class Sites(System):
         self.require_allowed_starts()
 
     def _audit_energy(self) -> None:
-        """A subclass's own `energy` may differ from the terms only on states that trials did not reach."""
+        """Compare a subclass's own `energy` with the sum of its terms, on the states that chains reach."""
 
         def compare(block: int, lane: int) -> None:
             self.probe.require_energy_of_terms([self.state_of(block, lane)])
@@ -131,10 +127,8 @@ class Sites(System):
         self, mover: Mover, propose: Callable[..., Any], move: Args, keeps_energy: bool = False
     ) -> Routine:
         """The routine of a move that visits every site in turn. `SweepPart` describes the arguments."""
-        cuts, accepted = (
-            self.arrangement.cuts(self.parts),
-            mover.fields.scratch((self.parts, LANES), np.int64),
-        )
+        cuts = self.arrangement.cuts(self.parts)
+        accepted = mover.fields.scratch((self.parts, LANES), np.int64)
         args = SweepPart(
             acceptance=mover.acceptance,
             tables=self.tables,

@@ -98,6 +98,7 @@ def compile_term(
     trials = zip(spins, itertools.cycle(probe.bond_rows if name == "bond" else probe.site_rows))
     examples = [real_inputs(0, 0, 0), *(tuple(as_given(np.asarray(x)) for x in a + b) for a, b in trials)]
 
+    # Integer spins are passed as floats if the term allows. If not, it is tabulated, or called bond by bond.
     floats = [_as_floats(each) for each in examples]
     if not probe.declared and any(np.asarray(each).dtype != float for each in examples[0]):
         user = UserFunction(name, function, args, examples)
@@ -114,6 +115,8 @@ def compile_term(
         for index in rng.integers(count, size=COMPARED):
             inputs, negligible = real_inputs(block, lane, index), system.negligible_energy(block, lane)
             require_same_value(formula.user, inputs, formula.value(inputs), negligible)
+            if name == "bond" and model.bond_symmetry:
+                probe.require_bond_symmetry(*inputs)
 
     system.functions.adopt(formula, None if probe.declared else compare)
     if formula.recorded is not None:
@@ -123,7 +126,7 @@ def compile_term(
 
 
 def _records_on_floats(user: UserFunction, examples: list[Any], floats: list[Any]) -> bool:
-    """Whether integers can be passed as floats, which is what makes a function vector code."""
+    """Whether the term gives the same on floats as on integers. Only on floats can it become vector code."""
     try:
         with_floats, as_written = (
             [call_quietly(user.python, x) for x in each] for each in (floats, examples)
