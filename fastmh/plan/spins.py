@@ -24,7 +24,7 @@ SMALL = 1024
 
 
 def plan_spins(problem: Problem) -> Plan:
-    probe = Probe(problem.target, problem.args)
+    probe = Probe(problem.target, problem.args, problem.temperatures.min())
     given = given_starts(problem)
     probe.require_energy_of_terms()
     chosen = problem.moves or default_moves(problem, probe)
