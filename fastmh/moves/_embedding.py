@@ -24,6 +24,10 @@ from fastmh.systems.sites.neighbours import bond_inputs
 from fastmh.systems.sites.system import Sites
 from fastmh.systems.sites.terms import Term
 
+# A coupling of this many T counts as infinite. The fields that come with it are as large, and adding them
+# to a cluster's other fields would round those away.
+HUGE = 1e6
+
 
 class Embedding(Args):
     reflect: Static[Callable[..., Spin]]  # see `Space`
@@ -61,14 +65,16 @@ def reflected(embedding: Any, spin: Spin, mirror: Any) -> Spin:
 
 
 @lanewise
-def _coupling_and_field(neither: Value, own: Value, other: Value, both: Value) -> tuple[Value, Value]:
+def _coupling_and_field(
+    beta: Value, neither: Value, own: Value, other: Value, both: Value
+) -> tuple[Value, Value]:
     """From a bond's energies as its ends are reflected: what breaking it costs, and a site term for one end.
 
-    Any function of two Ising spins is a coupling and two fields. If one of its values is forbidden, the
-    ends are tied for certain instead, and share the cost of reflecting both.
+    Any function of two Ising spins is a coupling and two fields. If one of its values is forbidden or
+    huge, the ends are tied for certain instead, and share the cost of reflecting both.
     """
     coupling = ((own - neither) + (other - both)) * 0.5
-    finite = abs(coupling) < math.inf
+    finite = abs(coupling) * beta < HUGE
     return select(finite, coupling, math.inf), ((both - neither) + select(finite, own - other, 0.0)) * 0.5
 
 
@@ -76,6 +82,7 @@ def _coupling_and_field(neither: Value, own: Value, other: Value, both: Value) -
 def embedded(
     embedding: Embedding,
     bond: Term,
+    beta: Any,
     mirror: Any,
     own: Spin,
     image: Spin,
@@ -90,5 +97,5 @@ def embedded(
         far = reflected(embedding, other, mirror)
         opposite = bond.energy(bond.function, bond_inputs(own, far, data, outgoing))
         both = bond.energy(bond.function, bond_inputs(image, far, data, outgoing))
-    coupling, field = _coupling_and_field(now, apart, opposite, both)
+    coupling, field = _coupling_and_field(beta, now, apart, opposite, both)
     return apart - now if embedding.certain else coupling, field

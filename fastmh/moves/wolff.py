@@ -111,7 +111,9 @@ def _wolff(args: WolffArgs, steps: int) -> None:
                         neighbour, data = neighbour_of(tables, position, link)
                         other = spin_at(tables.spins, neighbour)
                         outgoing = is_outgoing(tables, link, incoming)
-                        coupling, field = embedded(embedding, bond, mirror, own, image, other, data, outgoing)
+                        coupling, field = embedded(
+                            embedding, bond, beta, mirror, own, image, other, data, outgoing
+                        )
                         if not embedding.certain:
                             rise += field
                         left -= 1

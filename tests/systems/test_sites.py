@@ -152,6 +152,21 @@ def test_clusters_are_exact_where_a_mirror_only_seems_to_hold(move, chains):
     assert_exact(result, moments(energies.ravel(), 1.0, 2, 1.0, magnetization=(a + b).ravel() / 2))
 
 
+@pytest.mark.parametrize("move", [WOLFF, SWENDSEN_WANG], ids=name_of)
+def test_a_huge_penalty_that_breaks_the_mirror_rounds_no_field_away(move):
+    def bond(a, b):
+        return 0.05 * (a - b) ** 2 + (1e20 if 1.7 < a < 3.0 and -3.0 < b < -1.7 else 0.0)
+
+    def site(s):
+        return 0.2 * (s * s - 5) ** 2 + 0.4 * s
+
+    pair = models.Spins(lattices.chain(2, periodic=False), "real", bond, site)
+    result = fastmh.sample(pair, [2.0, 2.0], move=[move, SWEEP], draws=10_000, rng=1)
+    a, b = np.meshgrid(*[np.arange(-4.99, 5, 0.02)] * 2)
+    energies = np.vectorize(bond)(a, b) + site(a) + site(b)
+    assert_exact(result, moments(energies.ravel(), 1.0, 2, 1.0, magnetization=(a + b).ravel() / 2))
+
+
 def test_args_come_between_the_spins_and_the_data():
     couplings = np.linspace(-1, 1, 12)
     with_args = models.Spins(STRIP, [-1, 0, 1], lambda a, b, K, J: J * a * b + K * a**2, bond_data=couplings)

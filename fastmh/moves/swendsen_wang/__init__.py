@@ -135,8 +135,8 @@ class PartArgs(Args):
 @kernel
 def _tie(args: PartArgs, part: int) -> None:
     """Tie each bond that starts in the part, unless Metropolis's rule would accept breaking it."""
-    clusters, tables, embedding, site = args.clusters, args.tables, args.embedding, args.tables.site
-    ties, crossing = args.ties[part], args.crossing[part]
+    clusters, tables, embedding = args.clusters, args.tables, args.embedding
+    bond, site, ties, crossing = tables.bond, tables.site, args.ties[part], args.crossing[part]
     first, last = clusters.cuts[part], clusters.cuts[part + 1]
     streams = load_streams(clusters.streams[part])
     beta = load_chains(clusters.acceptance.beta, 0, tables.wide)
@@ -153,9 +153,9 @@ def _tie(args: PartArgs, part: int) -> None:
         start, incoming, end = links_of(tables, pack)
         # A bond that may break the symmetry gives a field to both ends, but is tied only from the first.
         for link in range(start, incoming if embedding.certain else end):
-            other, data = neighbours_in(tables, link), data_at(tables, tables.bond, link)
+            other, data = neighbours_in(tables, link), data_at(tables, bond, link)
             outgoing = is_outgoing(tables, link, incoming)
-            coupling, field = embedded(embedding, tables.bond, mirror, own, image, other, data, outgoing)
+            coupling, field = embedded(embedding, bond, beta, mirror, own, image, other, data, outgoing)
             if not embedding.certain:
                 rise += field
                 if link >= incoming:
