@@ -47,19 +47,22 @@ def _propose(args: ProposeArgs, _: int) -> None:
     """Fill `new` and `log_ratio` by calling the user's function for each chain."""
     calls, rng = args.calls, new_generator()
     function, extra = calls.function
+    # Read once: the compiler cannot tell that the user's function leaves `args` alone.
+    old, copy, new, log_ratios = args.old, args.copy, args.new, args.log_ratio
+    busy, generators = calls.busy, calls.generators
     for lane in range(calls.live):
-        calls.busy[0] = lane + 1
-        load_generator(rng, calls.generators, lane)
-        result = function(per_lane.take(args.old, args.copy, lane)[0], rng, *extra)
+        busy[0] = lane + 1
+        load_generator(rng, generators, lane)
+        result = function(per_lane.take(old, copy, lane)[0], rng, *extra)
         proposed, log_ratio = per_lane.with_log_ratio(result, args.paired)
         if log_ratio != log_ratio:
             raise EnergyError("the move's log_ratio is NaN")
         # A proposal with a log_ratio of -inf is rejected unseen, so it may hold anything.
-        if not per_lane.put_state(args.new, lane, proposed) and log_ratio > -math.inf:
+        if not per_lane.put_state(new, lane, proposed) and log_ratio > -math.inf:
             raise ValueError(DOES_NOT_FIT)
-        args.log_ratio[lane] = log_ratio
-        save_generator(rng, calls.generators, lane)
-    calls.busy[0] = 0
+        log_ratios[lane] = log_ratio
+        save_generator(rng, generators, lane)
+    busy[0] = 0
 
 
 class Proposer(Caller):
