@@ -118,7 +118,13 @@ def test_a_forbidden_start_is_an_error():
 def test_starts_are_used_and_not_changed():
     starts = np.array([[-10.0], [10.0], [-10.0]])
     with pytest.warns(fastmh.ConvergenceWarning, match="R-hat"):
-        result = fastmh.sample(lambda x: (abs(x[0]) - 10) ** 2 * 50, starts=starts, draws=2000, rng=1)
+        result = fastmh.sample(
+            lambda x: (abs(x[0]) - 10) ** 2 * 50,
+            starts=starts,
+            draws=2000,
+            move=fastmh.moves.RandomWalk(),
+            rng=1,
+        )
     assert not result.converged
     np.testing.assert_allclose(result.states.mean(1), starts, atol=0.1)
     np.testing.assert_array_equal(starts, [[-10], [10], [-10]])

@@ -1,6 +1,5 @@
 """How a run is scouted: with which moves, how many scouts, how long and how hot."""
 
-import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,6 +26,7 @@ FREE_WORK = 4e7
 SHARE, MOST_WARMUPS = 0.5, 4
 # In energies: the usual step of `Hamiltonian`, and the most for which scouts move one coordinate at a time.
 TRAJECTORY, LONGEST_SWEEP = 12, 40
+MOST_NUMBERS = 2**17  # in the states of all scouts, so that their tracks take some tens of megabytes
 SPIN_COST = 10  # an update, in vector operations
 
 
@@ -40,6 +40,7 @@ class Search:
     window: int
     homes: int
     jittered: np.ndarray  # for each scout, whether it starts at a random distance
+    work: float  # in total energies
 
 
 def landscape_of(simulation: Simulation) -> Landscape | None:
@@ -53,56 +54,48 @@ def landscape_of(simulation: Simulation) -> Landscape | None:
 def search_for(simulation: Simulation, warmup: int | None, temperature: float) -> Search | None:
     """None if the target needs no search, is too large for one, or has too short a `warmup`."""
     plan, problem, system = simulation.plan, simulation.problem, simulation.system
+    is_function = isinstance(system, Vectors)
     size = system.size if isinstance(system, Vectors) else system.facts.size
-    if not plan.may_hide_wells:
+    efforts = [(count, window) for count, window in EFFORTS if count * size <= MOST_NUMBERS]
+    if not (plan.may_hide_wells and efforts):
         return None
-    # The costs of a step are in units of `unit` operations.
-    unit, sweep, step = SPIN_COST * size / plan.lanes, math.inf, 1.0
-    if isinstance(system, Vectors):
-        function, compiled = system.function, system.function.compiled
-        unit = (
-            function.cost / plan.lanes
-            if compiled.recorded
-            else function.cost + compiled.user.capture.data_size
-        )
-        unit = math.inf if compiled.route == "python" else unit
-        sweep = sweep_cost(function)
-        costs = {moves.Hamiltonian: TRAJECTORY, moves.SingleSite: sweep, moves.Local: size}
-        step = sum(next((c for kind, c in costs.items() if isinstance(move, kind)), 1) for move in plan.moves)
+    operations, sweep, step = _costs(simulation, size)
     by_coordinate = not problem.moves and sweep <= max(LONGEST_SWEEP, step)
+    track = (len(HEIGHTS) + TRACKED_WINDOWS) * (sweep if by_coordinate else step)
 
     # A random walk needs about 8000 energies for each coordinate to give 1000 effective samples.
-    short_run = max(plan.chains * 2 * plan.first_round * step, 8000 * size * isinstance(system, Vectors))
+    short_run = max(plan.chains * 2 * plan.first_round * step, 8000 * size * is_function)
     warming = math.inf if warmup is None else plan.chains * warmup * step
-    allowed = max(FREE_WORK / unit, SHARE * min(short_run, warming))
-    work = functools.partial(_work, sweep if by_coordinate else step, size)
-    count, window = next((each for each in EFFORTS if work(*each) <= allowed), EFFORTS[-1])
-    if work(count, window) > max(allowed, MOST_WARMUPS * warming):
+    allowed = max(FREE_WORK / operations, SHARE * min(short_run, warming))
+    count, window = next((each for each in efforts if math.prod(each) * track <= allowed), efforts[-1])
+    if (work := count * window * track) > max(allowed, MOST_WARMUPS * warming):
         return None
 
-    if not by_coordinate:
-        chains = min(count, 32) // 4
-        peaks = np.geomspace(1, HIGHEST_PEAK / 3, 4)
-        if not isinstance(system, Vectors):
-            peaks = np.array([1.0, *[max(3, plan.temperature_range(system)[0] / temperature)] * 3])
-        jitters = not problem.moves and isinstance(system, Vectors)
-        scouts = np.arange(4 * chains)
+    if by_coordinate:
+        # Each scout tunes its own steps, since wells differ in width. They take turns to be jittered, heated,
+        # and both.
+        homes, turn = min(len(problem.starts or [None]), count), np.arange(count - 1) % 3
+        peaks = np.append(np.ones(homes), np.where(turn == 0, 1.0, np.geomspace(4, HIGHEST_PEAK, count - 1)))
         return Search(
-            plan.moves,
-            peaks,
-            chains,
-            window * count // (4 * chains),
-            chains,
-            jitters & (scouts >= chains) & (scouts % 2 == 1),
+            [moves.SingleSite()], peaks, 1, window, homes, np.append([False] * homes, turn != 1), work
         )
-    # Each scout tunes its own steps, since wells differ in width. Half of the jittered ones are never heated.
-    homes = min(len(problem.starts or [None]), count)
-    scouts = np.arange(count - 1)
-    peaks = np.where(scouts % 3 == 0, 1.0, np.geomspace(4, HIGHEST_PEAK, count - 1))
-    jittered = np.append(np.zeros(homes, bool), scouts % 3 != 1)
-    return Search([moves.SingleSite()], np.append(np.ones(homes), peaks), 1, window, homes, jittered)
+    # These moves take long to tune, so there are few rows.
+    scouts, peaks = np.arange(min(count, 32)), np.geomspace(1, HIGHEST_PEAK / 3, 4)
+    if not is_function:
+        peaks[1:] = max(3, plan.temperature_range(system)[0] / temperature)
+    chains = len(scouts) // len(peaks)
+    jittered = (is_function and not problem.moves) & (scouts >= chains) & (scouts % 2 == 1)
+    return Search(plan.moves, peaks, chains, window * count // len(scouts), chains, jittered, work)
 
 
-def _work(step: float, size: int, count: int, window: int) -> float:
-    """The cost of a search; or inf, if its tracks would hold more than some millions of numbers."""
-    return count * window * (len(HEIGHTS) + TRACKED_WINDOWS) * step if count * size <= 2**17 else math.inf
+def _costs(simulation: Simulation, size: int) -> tuple[float, float, float]:
+    """The vector operations in one chain's energy; and the energies in a sweep, and in a step of the run."""
+    plan, system = simulation.plan, simulation.system
+    in_python = math.inf if system.functions.calls_python else 0
+    if not isinstance(system, Vectors):
+        return in_python + SPIN_COST * size / plan.lanes, math.inf, 1
+    function, compiled = system.function, system.function.compiled
+    data, lanes = (0, plan.lanes) if compiled.recorded else (compiled.user.capture.data_size, 1)
+    costs = {moves.Hamiltonian: TRAJECTORY, moves.SingleSite: sweep_cost(function), moves.Local: size}
+    step = sum(next((costs[kind] for kind in costs if isinstance(move, kind)), 1) for move in plan.moves)
+    return in_python + (function.cost + data) / lanes, costs[moves.SingleSite], step

@@ -122,6 +122,7 @@ _VALID: dict[str, Callable[[Any], bool]] = {
     "info": lambda value: (
         isinstance(value, dict)
         and all(_is_number(value.get(name, 0)) for name in ("sampling_seconds", "proposals"))
+        and isinstance(value.get("notes", []), list)
         and Findings.are_valid(value)
     ),
 }

@@ -148,6 +148,7 @@ def _run_notes(record: Record) -> list[str]:
     if (seconds := about.info.get("sampling_seconds")) and about.info.get("proposals"):
         facts.append(f"{about.info['proposals']:.3g} proposals, sampled in {seconds:.3g} s")
     notes = [", ".join([*facts, f"seed {about.seed}"])]
+    notes += [str(note) for note in about.info.get("notes", ())]
     notes += (Findings.of(about.info) or Findings()).notes
     if not about.finished:
         notes.append("The run has not finished.")

@@ -139,6 +139,8 @@ def make_record(
     }
     if problem.tempering and facts["mode"] != "tempering":
         info["ladder"] = sorted(temperatures)
+    if system.facts.notes and not earlier:
+        info["notes"] = system.facts.notes
     if earlier:
         info |= {"earlier": earlier, "retuning_steps": warmed if schedule.inherited else 0}
     about = About(

@@ -12,7 +12,7 @@ from fastmh.scouting.party import Tracks
 # Two scouts are in different wells if their means are this many times their joint deviation apart.
 APART = 2.0
 # Wells beyond this many are left out, the lightest first.
-MOST_BASINS = 12
+MOST_BASINS = 16
 # A well matters unless it would shift a mean by less than this many deviations: the error of 1e8 samples.
 NEGLIGIBLE = 1e-4
 # The uncertainty of a log weight, besides a part that grows with the size of the system. Over 32 samples,

@@ -88,10 +88,17 @@ class Expedition:
             else:
                 self._look_around(base, starts, self._search)
         except Stopped:
-            self._report.remarks.append("max_seconds cut the scouting short.")
+            self._report.remarks.append("max_seconds left too little time to scout for other wells.")
         return self._report
 
     def _look_around(self, base: Base, starts: States, search: Search) -> None:
+        system, clock = self._main.system, base.clock
+        if system.functions.calls_python and clock.seconds < math.inf:
+            # A search that cannot end in time would only take that time from the run.
+            before = clock.left()
+            system.run(system.load_snapshot(), blocks=[0])
+            if (before - clock.left()) * search.work / system.lanes > before:
+                raise Stopped
         # A user's move may raise at a state that only heat can reach. If it does at T, the run will say so.
         for heat in (1, 1 / 2, 1 / 4):
             try:

@@ -25,6 +25,7 @@ STALL_ROUNDS, MOST_ATTEMPTS = 16, 3
 FEW_RUNGS = 24
 # A ladder of k rungs needs some 20 k**2 steps of each. It is taken once the plain run has cost as much.
 LADDER_STEPS = 20
+TIME_SHARE = 1 / 3  # the most that scouts take of the time that is left
 
 
 class Restart(Exception):
@@ -78,7 +79,9 @@ class Scouting:
         if ranks.leads:
             alone = Ranks()
             alone.signals = ranks.signals
-            base = Base(simulation, self.observables, self.keeps_states, alone, Clock(clock.left() / 2))
+            base = Base(
+                simulation, self.observables, self.keeps_states, alone, Clock(clock.left() * TIME_SHARE)
+            )
             with np.errstate(all="ignore"):
                 report = expedition.carry_out(base, {name: each[row] for name, each in states.items()})
         report = ranks.broadcast(report)

@@ -61,7 +61,14 @@ def test_a_run_that_fits_is_left_alone(now):
     assert (result.finished, result.warmup) == (True, 1000)
 
 
-def test_cutting_a_given_warm_up_is_said(now):
+def test_scouts_that_cannot_end_in_time_do_not_set_out(now):
+    result = fastmh.sample(taking(now, 0.01), max_seconds=11, draws=10, **SETTINGS)
+    assert "too little time to scout" in repr(result)
+    assert "no other well" in repr(fastmh.sample(taking(now, 0.01), max_seconds=100, draws=10, **SETTINGS))
+
+
+def test_cutting_a_given_warm_up_is_said(now, monkeypatch):
+    monkeypatch.setattr("fastmh.scouting.expedition.search_for", lambda *_: None)
     with pytest.warns(fastmh.ConvergenceWarning, match="cut the warm-up"):
         result = fastmh.sample(taking(now, 0.001), max_seconds=20, draws=4000, warmup=10**6, **SETTINGS)
     assert not result.converged
