@@ -1,0 +1,1 @@
+"""How often the default call says "converged", and how often it is then right."""
