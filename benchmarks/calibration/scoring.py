@@ -67,7 +67,8 @@ def run_fastmh(target, seed, **options):
             seconds = time.perf_counter() - started
             return Run(seed, _claims(target, result), seconds)
     except Exception as error:
-        return Run(seed, None, time.perf_counter() - started, f"{type(error).__name__}: {error}")
+        message = " ".join(f"{type(error).__name__}: {error}".split())
+        return Run(seed, None, time.perf_counter() - started, message)
 
 
 @dataclass(frozen=True)
