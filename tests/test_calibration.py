@@ -75,7 +75,7 @@ def test_a_wrong_value_without_an_error_is_off(value, error, z):
 
 def test_runs_that_claim_nothing_have_not_converged():
     assert z_scores({"x": 2.0}, {"x": (2.0, np.inf)}) is None
-    refused = run_fastmh(replace(TARGETS["easy: Gaussian"], reweight=1e-9), 1)
+    refused = run_fastmh(replace(TARGETS["easy: correlated Gaussian, d = 8"], reweight=0.01), 1)
     assert refused.z is None and refused.exception is None
     raised = run_fastmh(replace(TARGETS["easy: Gaussian"], temperature=-1.0), 1)
     assert raised.z is None and "temperature" in raised.exception
