@@ -35,6 +35,9 @@ class Facts:
     pressure: float | None = None
     symmetric: list[str] = field(default_factory=list)
     conserved: list[str] = field(default_factory=list)
+    excitations: dict[str, list[float]] = field(default_factory=dict)
+    ground_energy: float | None = None
+    varied_starts: bool = False
     picture: dict[str, Any] = field(default_factory=dict)
     extras: dict[str, np.ndarray] = field(default_factory=dict)
 

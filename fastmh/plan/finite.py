@@ -1,11 +1,14 @@
 """The plan for `models.Finite`."""
 
+import functools
 import math
 
 import numpy as np
 
 from fastmh.core.problem import Problem
+from fastmh.core.system import Facts
 from fastmh.moves._matrix.step import FromMatrix
+from fastmh.plan import excitations
 from fastmh.run.simulation import Plan
 from fastmh.simd import LANES
 from fastmh.systems.finite import FiniteStates
@@ -17,8 +20,15 @@ def plan_finite(problem: Problem) -> Plan:
     # The chains of a block do not wait for one another's loads, so the processor overlaps them.
     lanes = LANES if chains * temperatures >= LANES // 2 else 1
     moves = problem.moves or [FromMatrix()]
+    energies = problem.target.energies
+    facts = Facts(
+        "finite",
+        conserved=["energy"] if np.ptp(energies[np.isfinite(energies)]) == 0 else [],
+        excitations={} if problem.annealing else excitations.of_levels(energies),
+        ground_energy=float(energies.min()),
+    )
     return Plan(
-        FiniteStates,
+        functools.partial(FiniteStates, facts=facts),
         chains,
         lanes,
         moves,

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from fastmh.core.problem import Problem
+from fastmh.core.slots import FEWEST_CHAINS
 from fastmh.core.system import Facts
 from fastmh.lattices import Regular
 from fastmh.models.infer import Probe, spread
 from fastmh.moves.base import Move
 from fastmh.moves.single_site import SingleSite
+from fastmh.plan import excitations
 from fastmh.plan.spin_moves import default_moves
 from fastmh.plan.spin_starts import DefaultStarts, given_starts, only_rearranges
 from fastmh.run.simulation import Plan
@@ -29,7 +31,7 @@ def plan_spins(problem: Problem) -> Plan:
     probe.require_energy_of_terms()
     chosen = problem.moves or default_moves(problem, probe)
     _require_every_value(probe, chosen)
-    facts, defaults = _facts(probe, chosen), DefaultStarts(problem, probe, chosen)
+    facts, defaults = _facts(problem, probe, chosen), DefaultStarts(problem, probe, chosen)
     # Only the general system goes on comparing an overridden `energy` with the terms as it runs.
     if probe.declared and probe.declared.two_valued and _is_one_sweep(chosen) and not probe.overrides_energy:
         from fastmh.plan.two_valued import plan_two_valued
@@ -71,14 +73,20 @@ def _require_every_value(probe: Probe, chosen: list[Move]) -> None:
         )
 
 
-def _facts(probe: Probe, chosen: list[Move]) -> Facts:
+def _facts(problem: Problem, probe: Probe, chosen: list[Move]) -> Facts:
     model, lattice = probe.model, probe.model.lattice
     positions = lattice.positions if isinstance(lattice, Regular) and not lattice.is_hypercubic else None
+    # Only moves that try every spin show, by failing, that excitations are rare. Hard constraints may lock them.
+    tested = model.discrete and not problem.annealing and any(isinstance(m, SingleSite) for m in chosen)
+    tested = tested and bool(probe.declared or np.isfinite(probe.bonds).all())
     return Facts(
         "spins",
         model.size,
         symmetric=["magnetization"] if probe.sign_is_arbitrary else [],
         conserved=["magnetization"] if only_rearranges(chosen) else [],
+        excitations={} if problem.annealing else excitations.of_spins(probe),
+        ground_energy=excitations.ground_energy(probe) if tested else None,
+        varied_starts=tested and problem.starts is None and (problem.chains or math.inf) >= FEWEST_CHAINS,
         picture={"values": "discrete" if model.discrete else model.kind},
         extras={} if positions is None else {"positions": positions},
     )

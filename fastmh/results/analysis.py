@@ -8,11 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from fastmh.results.convergence import stuck_chains
+from fastmh.results.autocorrelation import error_and_ess
+from fastmh.results.blocks import reduce_series
+from fastmh.results.convergence import measured_names, stuck_chains
 from fastmh.results.estimates import Estimate, Resampling, function_of_means, mean_of
 from fastmh.results.quantities import Quantity, recorded, resolve
 from fastmh.results.record import Record
 from fastmh.results.series import Mapped, narrow
+from fastmh.results.unseen import Unseen
 
 
 class Analysis:
@@ -22,6 +25,7 @@ class Analysis:
         self.record = record
         self.coupled = coupled  # whether swaps have correlated the temperatures
         self._named: dict[tuple[str, bool], list[Estimate]] = {}
+        self._slowest: dict[int, float] = {}
 
     def resampling(self, row: int) -> Resampling:
         about = self.record.about
@@ -34,13 +38,38 @@ class Analysis:
         """The temperatures at which no chain moved. Their draws agree, but that is no sign of precision."""
         return np.asarray(stuck_chains(self.record).all(axis=1))
 
+    def unseen(self, row: int, draws: int) -> Unseen:
+        """For a quantity that has this many draws, of all chains together."""
+        record, about = self.record, self.record.about
+        thinning = math.prod(record.draws["energy"].shape[1:]) / max(1, draws)
+        return Unseen(
+            draws,
+            lambda: max(1.0, self.slowest(row) / thinning),
+            about,
+            about.temperatures[row],
+            lambda name: narrow(record.draws[name], row),
+        )
+
+    def slowest(self, row: int) -> float:
+        """The longest autocorrelation time that the run can measure, which a rare excitation may share."""
+        if row not in self._slowest:
+            about, times = self.record.about, [1.0]
+            for name in set(measured_names(self.record)) - set(about.conserved):
+                series = narrow(self.record.draws[name], row)
+                blocks = reduce_series(Mapped(np.abs, series) if name in about.symmetric else series)
+                ess = error_and_ess(blocks)[1]
+                # What is slower than its chain, such as a coordinate that drifts, has no time to measure.
+                times += list(blocks.draws / ess[ess > 2 * series.shape[0]])
+            self._slowest[row] = float(max(times))
+        return self._slowest[row]
+
     def estimate(self, what: Any, modulus: bool = False) -> list[Estimate]:
         if not isinstance(what, str):
             return self._evaluate(resolve(self.record, what))
         if (what, modulus) not in self._named:
             quantity = resolve(self.record, what)
             if modulus:
-                quantity = Quantity([[Mapped(np.abs, series)] for (series,) in quantity.sources])
+                quantity = replace(quantity, sources=[[Mapped(np.abs, one)] for (one,) in quantity.sources])
             self._named[what, modulus] = self._evaluate(quantity)
         return self._named[what, modulus]
 
@@ -50,11 +79,13 @@ class Analysis:
     def _evaluate(self, quantity: Quantity, vectorized: bool = True) -> list[Estimate]:
         estimates = []
         for row, sources in enumerate(quantity.sources):
+            resampling = self.resampling(row)
+            unseen = self.unseen(row, min(math.prod(series.shape[:2]) for series in sources))
             if quantity.formula is None:
-                found = mean_of(sources[0], self.resampling(row))
+                found = mean_of(sources[0], resampling, unseen, quantity.variables[0].name)
             else:
                 formula = partial(quantity.formula, self.record.about.temperatures[row])
-                found = function_of_means(formula, sources, self.resampling(row), vectorized)
+                found = function_of_means(formula, sources, quantity.variables, resampling, unseen, vectorized)
             if self.frozen[row]:
                 zero = np.zeros(np.shape(found.value))[()]
                 found = replace(found, error=zero + np.inf, ess=zero, tau=zero + np.inf)
@@ -69,7 +100,7 @@ class Analysis:
             zip(self.estimate("states"), self.estimate("energy"), strict=True)
         ):
             squares = Mapped(partial(_squared_distance, mean.value), narrow(states, row))
-            spread = mean_of(squares, self.resampling(row))
+            spread = mean_of(squares, self.resampling(row), Unseen(math.prod(squares.shape[:2])))
             estimates += [mean, spread, energy]
             times += [np.max(mean.tau), np.max(spread.tau), energy.tau / self.record.about.states_every]
         # An exponential correlation has fallen to exp(-4) after two of these times.
@@ -100,4 +131,5 @@ def combined(
         return function(*arguments)
 
     rows = range(len(record.about.temperatures))
-    return Quantity([[series for part in parts for series in part.sources[row]] for row in rows], formula)
+    sources = [[series for part in parts for series in part.sources[row]] for row in rows]
+    return Quantity(sources, formula, [powers for part in parts for powers in part.variables])

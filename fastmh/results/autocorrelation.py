@@ -1,5 +1,7 @@
 """The variance of a mean of correlated blocks, and the effective sample size that it implies."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from fastmh.results.blocks import Blocks
@@ -7,6 +9,8 @@ from fastmh.results.series import TILE_VALUES
 
 _COARSE_BLOCKS = 256
 _STRETCHES = 32  # long enough to count as independent
+_SHORT_STRETCHES = 256  # enough for their skewness and kurtosis to stand out from chance
+_HANDFUL = 30  # excitations
 
 
 def autocovariance(deviations: np.ndarray) -> np.ndarray:
@@ -50,12 +54,39 @@ def _skew_allowance(deviations: np.ndarray) -> np.ndarray:
 
     To first order that adds 7/4 of the mean's squared skewness to the variance of (mean - truth) / error.
     """
+    sums = _stretches(deviations, _STRETCHES)
+    return 1 + 1.75 * np.einsum("ks,ks,ks->k", sums, sums, sums) ** 2
+
+
+def _stretches(deviations: np.ndarray, most: int) -> np.ndarray:
+    """Sums over stretches of the run, (component, stretch), scaled so that their squares add up to 1."""
     blocks = deviations.reshape(len(deviations), -1)
-    count = min(_STRETCHES, blocks.shape[1])
+    count = min(most, blocks.shape[1])
     sums = np.add.reduceat(blocks, np.arange(count) * blocks.shape[1] // count, axis=1)
     size = np.sqrt(np.einsum("ks,ks->k", sums, sums))[:, None]
-    sums /= np.where(size > 0, size, 1)
-    return 1 + 1.75 * np.einsum("ks,ks,ks->k", sums, sums, sums) ** 2
+    return sums / np.where(size > 0, size, 1)
+
+
+def skewness_of_mean(deviations: np.ndarray) -> np.ndarray:
+    sums = _stretches(deviations, _SHORT_STRETCHES)
+    return np.einsum("ks,ks,ks->k", sums, sums, sums)
+
+
+def handful_allowance(deviations: np.ndarray, longer: Callable[[], np.ndarray | float]) -> np.ndarray:
+    """The factor on an error that rests on a few excitations, which may be fewer and briefer than usual.
+
+    `longer` gives the factor by which a usual one may outlast those that were seen.
+    """
+    if not deviations.size:
+        return np.ones(1)
+    squares = _stretches(deviations, _SHORT_STRETCHES) ** 2
+    # The excess kurtosis of a sum of k like excitations is 1/k.
+    scarcity = np.maximum(np.einsum("ks,ks->k", squares, squares) - 3 / squares.shape[1], 0)
+    brevity = np.fmax(longer(), 1) if np.any(scarcity > 1 / _HANDFUL) else 1.0
+    return np.sqrt(1 + A * scarcity + (B * brevity) ** 2 * scarcity**P)
+
+
+A, B, P = 3, 1.5, 3
 
 
 def _at_two_scales(deviations: np.ndarray) -> np.ndarray:

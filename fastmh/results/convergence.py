@@ -5,15 +5,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastmh.results.autocorrelation import error_and_ess
-from fastmh.results.blocks import LEAST_DRAWS, reduce_series
+from fastmh.results.autocorrelation import error_and_ess, skewness_of_mean
+from fastmh.results.blocks import LEAST_DRAWS, Blocks, reduce_series
 from fastmh.results.record import Record
-from fastmh.results.series import Mapped, Series, narrow, tiles
+from fastmh.results.series import Mapped, Series, extremes, narrow, tiles
+from fastmh.results.unseen import boltzmann_weights
+from fastmh.spin_bits import unpack_spins
 
 RHAT_LIMIT = 1.01
 ESS_FLOOR = 100  # when the user names none
 # In equilibrium only entropy can hold a chain at a higher energy, and all float64s span less than e**1500.
 _GREATEST_ENTROPY = 1500  # per coordinate
+# A long tail needs this many effective samples for each unit of its squared skewness (Cochran's rule has 25),
+# but no more than the second number: a mean that is still skewed by then may not exist.
+_PER_SKEWNESS, _ENOUGH_FOR_A_TAIL = 100, 100_000
+_EXCITED_DRAWS = 10  # a chain that should have had this many, and never moved, is stuck
 _LARGE = 1 << 20  # values in one series
 
 
@@ -46,7 +52,7 @@ def judge(record: Record, min_ess: float | None) -> Verdict:
     if draws < LEAST_DRAWS:
         return Verdict(False, 0.0, math.inf, [f"{draws} draws per chain are too few to judge."])
     wanted = ESS_FLOOR if min_ess is None else min_ess
-    least, worst = (math.inf, ""), (0.0, "")
+    least, worst, tail = (math.inf, ""), (0.0, ""), (1.0, "")
     for name in measured_names(record):
         # States kept too seldom to judge are snapshots. Rounds go on until there are enough of them.
         if name in about.conserved or (min_ess is None and record.draws[name].shape[2] < min(draws, 100)):
@@ -71,6 +77,8 @@ def judge(record: Record, min_ess: float | None) -> Verdict:
                 least = float(ess.min()), component_label(label, blocks.shape, int(ess.argmin())) + place
             if rhat.max() > worst[0]:
                 worst = float(rhat.max()), component_label(label, blocks.shape, int(rhat.argmax())) + place
+            if about.kind == "function" and (share := _share_of_tail(blocks, ess, wanted)).min() < tail[0]:
+                tail = float(share.min()), component_label(label, blocks.shape, int(share.argmin())) + place
 
     stuck = stuck_chains(record)
     doubts = _movement_doubts(record, stuck)
@@ -79,8 +87,25 @@ def judge(record: Record, min_ess: float | None) -> Verdict:
         doubts.append(f"R-hat of {worst[1]} is {value}, and should be below {RHAT_LIMIT}.")
     if least[0] < wanted:
         doubts.append(f"The effective sample size of {least[1]} is {int(least[0])}, below {wanted:g}.")
+    elif tail[1]:
+        doubts.append(f"The mean of {tail[1]} rests on a few draws far out in its tail.")
+        least = tail[0] * wanted, tail[1]  # so that the next round is long enough
     doubts = doubts or _descent_doubts(record)
     return Verdict(not doubts, least[0] if least[1] and not stuck.any() else 0.0, worst[0] or 1.0, doubts)
+
+
+def _share_of_tail(blocks: Blocks, ess: np.ndarray, wanted: float) -> np.ndarray:
+    """The run's length over that which each component's tail needs, for its mean to be nearly normal."""
+    with np.errstate(all="ignore"):
+        strictness = min(1.0, wanted / 1000)
+        share = np.fmax(skewness_of_mean(blocks.deviations) ** -2 / _PER_SKEWNESS, ess / _ENOUGH_FOR_A_TAIL)
+    share = np.nan_to_num(share / strictness, nan=1.0)
+    # A quantity that mostly stands still has no tail, but rare jumps. Its error allows for those.
+    for component in np.flatnonzero(share < 1):
+        means = blocks.deviations[component]
+        if np.mean(np.abs(means - np.median(means)) <= 1e-9 * np.ptp(means)) > 0.5:
+            share[component] = 1.0
+    return share
 
 
 class _Thinned:
@@ -114,7 +139,7 @@ def _movement_doubts(record: Record, stuck: np.ndarray) -> list[str]:
         row = int(stuck.any(axis=1).argmax())
         place = f" at T = {about.temperatures[row]:.6g}" if about.mode == "scan" else ""
         doubts.append(f"{stuck[row].sum()} of {stuck.shape[1]} chains never moved{place}.")
-    if about.mode == "tempering" and len(about.temperatures) > 1:
+    if "round_trips" in record.extras and (about.mode != "tempering" or len(about.temperatures) > 1):
         idle = np.asarray(record.extras["round_trips"]) == 0
         if idle.any():
             doubts.append(
@@ -125,7 +150,7 @@ def _movement_doubts(record: Record, stuck: np.ndarray) -> list[str]:
 
 
 def stuck_chains(record: Record) -> np.ndarray:
-    """Which chains never moved, by (temperature, chain)."""
+    """Which chains never moved, by (temperature, chain), other than those that rest in the ground state."""
     witnesses = [record.draws["energy"]]
     stuck = np.ones(witnesses[0].shape[:2], dtype=bool)
     if record.about.states_every == 1 and "states" in record.draws:
@@ -145,7 +170,35 @@ def stuck_chains(record: Record) -> np.ndarray:
     if record.about.mode == "tempering":
         # The cold end of a working ladder may rightly hold the ground state throughout.
         stuck[:] = stuck.all(axis=0)
+    elif "round_trips" in record.extras and record.about.kind in ("spins", "finite"):
+        # Other states came to it from the temperatures that are not shown, and all ended as this one.
+        stuck &= np.asarray(record.extras["round_trips"]) == 0
+    for row in np.flatnonzero(stuck.any(axis=1)).tolist():
+        stuck[row] &= not _in_ground_state(record, row, stuck[row])
     return stuck
+
+
+def _in_ground_state(record: Record, row: int, still: np.ndarray) -> bool:
+    """Whether the chains that never moved had no reason to."""
+    about, energy = record.about, narrow(record.draws["energy"], row)
+    if not energy.size or (about.ground_energy is None and not about.varied_starts):
+        return False
+    lowest, level = extremes(energy)[0], np.asarray(energy[:, 0])[still].max()
+    rounding = 1e-12 * abs(lowest)
+    if about.kind == "finite":
+        excited = boltzmann_weights(about, about.temperatures[row]).sum()
+        return level == about.ground_energy and excited * energy.shape[1] < _EXCITED_DRAWS
+    if about.ground_energy is not None and level <= about.ground_energy + rounding:
+        return True
+    if not about.varied_starts or level > lowest + rounding:
+        return False
+    states = record.final()[row]
+    states = states if about.packed_shape is None else unpack_spins(states, about.packed_shape)
+    states = states.reshape(len(states), -1)
+    if about.kind == "spins" and about.picture.get("values") == "discrete":
+        states = states == states[:, :1]  # the same state, whichever way it points
+    same = (states == states[still.argmax()]).all(axis=1)
+    return bool(same[still].all() and same.mean() > 0.5)
 
 
 def _one_draw(series: Series) -> tuple[int, ...]:

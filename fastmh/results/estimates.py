@@ -13,10 +13,11 @@ from fastmh.errors import ConvergenceWarning
 from fastmh.inputs import any_array, require_unmasked
 from fastmh.labels import dims_first
 from fastmh.memory import require_memory
-from fastmh.results.autocorrelation import error_and_ess, variance_of_mean
-from fastmh.results.blocks import blocking, reduce_series
+from fastmh.results.autocorrelation import error_and_ess, handful_allowance, variance_of_mean
+from fastmh.results.blocks import Blocks, blocking, reduce_series
 from fastmh.results.notation import with_error
 from fastmh.results.series import Series
+from fastmh.results.unseen import Powers, Seen, Unseen
 from fastmh.store import StoredArray
 
 REPLICATES = 1000
@@ -120,15 +121,27 @@ def assemble(
     return replace(Estimate(*shaped), _parts=[(resampling, units)])
 
 
-def mean_of(series: Series, resampling: Resampling) -> Estimate:
+def _seen(blocks: Blocks) -> Seen:
+    return Seen(blocks.mean.reshape(blocks.shape), blocks.variance == 0)
+
+
+def mean_of(series: Series, resampling: Resampling, unseen: Unseen, name: str | None = None) -> Estimate:
     blocks = reduce_series(series)
     error, ess = error_and_ess(blocks)
+    with np.errstate(all="ignore"):
+        error *= handful_allowance(blocks.deviations, lambda: unseen.tau * ess / blocks.draws)
+        error = np.hypot(error, np.multiply(*unseen.excitation(_seen(blocks), Powers(name))))
     value = blocks.mean.reshape(blocks.shape)
     return assemble(value, error, ess, blocks.rhat, blocks.draws, blocks.deviations, resampling)
 
 
 def function_of_means(
-    function: Callable[..., Any], sources: Sequence[Series], resampling: Resampling, vectorized: bool = False
+    function: Callable[..., Any],
+    sources: Sequence[Series],
+    variables: Sequence[Powers],
+    resampling: Resampling,
+    unseen: Unseen,
+    vectorized: bool = False,
 ) -> Estimate:
     """Estimate a function of means. The changes that blocks make to it are a series like any other."""
     chains, draws = (min(source.shape[axis] for source in sources) for axis in (0, 1))
@@ -136,10 +149,13 @@ def function_of_means(
     inputs = [reduce_series(s, (count, length * max(1, s.shape[1] // max(1, draws)))) for s in sources]
     arguments = [(one.mean.reshape(one.shape), _of_chains(one.deviations, chains)) for one in inputs]
     value, changes = propagate(function, arguments, vectorized)
+    ess = np.fmin.reduce(np.concatenate([error_and_ess(blocks)[1] for blocks in inputs]))
     error = np.full(value.size, np.inf)
     if changes.size:
-        error = np.sqrt(variance_of_mean(changes) * min(blocks.coverage for blocks in inputs))
-    ess = np.fmin.reduce(np.concatenate([error_and_ess(blocks)[1] for blocks in inputs]))
+        with np.errstate(all="ignore"):
+            error = np.sqrt(variance_of_mean(changes) * min(blocks.coverage for blocks in inputs))
+            error *= handful_allowance(changes, lambda: unseen.tau * ess / (chains * draws))
+            error = np.hypot(error, unseen.shift(function, list(map(_seen, inputs)), variables))
     rhat = np.fmax.reduce(np.concatenate([blocks.rhat for blocks in inputs]))
     ess, rhat = np.full(value.size, ess), np.full(value.size, rhat)
     return assemble(value, error, ess, rhat, chains * draws, changes, resampling)
@@ -233,5 +249,5 @@ def estimate(array: Any) -> Estimate:
     if series.ndim == 0:
         raise ValueError(f"array must have the shape (chain, draw, ...), not be the single number {array!r}")
     series = series[None] if series.ndim == 1 or ("draw" in dims and "chain" not in dims) else series
-    found = mean_of(series, Resampling((0,), series.shape[0]))
+    found = mean_of(series, Resampling((0,), series.shape[0]), Unseen(math.prod(series.shape[:2])))
     return warn_if_unknown(found, f"{series.shape[0]} chains of {series.shape[1]} draws")

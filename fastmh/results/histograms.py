@@ -11,7 +11,7 @@ from scipy.optimize import minimize
 from scipy.special import logsumexp, softmax
 
 from fastmh.memory import require_memory
-from fastmh.results.series import Series, tiles
+from fastmh.results.series import Series, extremes, tiles
 
 _BINS = 512  # across the energies seen at each temperature
 _GROUPS, _BLOCKS = 32, 256  # of chains, and of draws in all
@@ -40,10 +40,7 @@ class Histograms:
         self._solve(1 / temperatures, chains * self.draws)
 
     def _bin(self) -> None:
-        limits = []
-        for series in self._energies:
-            ends = [(tile.min(), tile.max()) for tile in map(series.__getitem__, tiles(series))]
-            limits.append((float(np.min(ends)), float(np.max(ends))))
+        limits = [extremes(series) for series in self._energies]
         edges = np.unique([np.linspace(low, high, _BINS) for low, high in limits])
         require_memory(48 * len(limits) * len(edges), f"joining {len(limits)} temperatures", "use fewer")
         counts, excess = np.zeros((len(limits), len(edges))), np.zeros(len(edges))

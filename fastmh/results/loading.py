@@ -110,11 +110,17 @@ _VALID: dict[str, Callable[[Any], bool]] = {
     "seed": lambda value: type(value) is int and value >= 0,
     **dict.fromkeys(("size", "thin"), lambda value: is_count(value, 1)),
     **dict.fromkeys(("warmup", "states_every"), is_count),
-    **dict.fromkeys(("finished", "converged"), lambda value: isinstance(value, bool)),
+    **dict.fromkeys(("finished", "converged", "varied_starts"), lambda value: isinstance(value, bool)),
     **dict.fromkeys(
         ("doubts", "symmetric", "conserved", "retired"), _is_list_of(lambda value: isinstance(value, str))
     ),
     "pressure": lambda value: value is None or _is_number(value),
+    "ground_energy": lambda value: value is None or type(value) is float,
+    "excitations": lambda value: (
+        isinstance(value, dict)
+        and all(map(_is_list_of(_is_number), value.values()))
+        and len({len(value.get(name, ())) for name in ("ways", "energy", *value)}) == 1
+    ),
     "packed_shape": lambda value: value is None or (are_counts(value, 1) and len(value) < 60),
     "definitions": lambda value: isinstance(value, dict) and all(map(is_count, value.values())),
     "picture": lambda value: isinstance(value, dict) and isinstance(value.get("values", ""), str),

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -12,6 +12,7 @@ from fastmh.labels import by_label, dims_first
 from fastmh.results.estimates import as_series
 from fastmh.results.record import Record
 from fastmh.results.series import Mapped, Series, narrow, rough_mean
+from fastmh.results.unseen import Powers
 
 
 @dataclass
@@ -22,6 +23,11 @@ class Quantity:
     sources: list[list[Series]]
     # Takes the temperature and the means, and broadcasts over them.
     formula: Callable[..., Any] | None = None
+    # What the series are powers of. By default each is a variable of its own, with no name.
+    variables: list[Powers] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.variables = self.variables or [Powers()] * len(self.sources[0])
 
 
 def derived_names(record: Record) -> list[str]:
@@ -60,18 +66,31 @@ def resolve(record: Record, what: Any, reweighted: bool = False) -> Quantity:
     if reweighted and what == "pressure" and record.about.kind == "particles":
         return _pressure(record)
     if what not in derived_names(record):
-        return Quantity([[narrow(recorded(record, what), row)] for row in rows])
-    size = record.about.size
+        return Quantity([[narrow(recorded(record, what), row)] for row in rows], None, [Powers(what)])
+    about = record.about
     if what == "specific_heat":
-        series = [enthalpy(record, row) for row in rows]
-        origins = [rough_mean(series[0 if reweighted else row]) for row in rows]
-        sources = [_powers(one, origin) for one, origin in zip(series, origins, strict=True)]
-        return Quantity(sources, lambda t, e, e2: (e2 - e**2) / (size * t**2))
-    moduli = [Mapped(_modulus, narrow(record.draws["magnetization"], row)) for row in rows]
-    if what == "susceptibility":
-        return Quantity([_powers(m, 0.0) for m in moduli], lambda t, m, m2: size * (m2 - m**2) / t)
-    squares = [Mapped(np.square, m) for m in moduli]
-    return Quantity([_powers(m2, 0.0) for m2 in squares], lambda t, m2, m4: 1 - m4 / (3 * m2**2))
+        name = "energy" if about.pressure is None else None
+        return _variance([enthalpy(record, row) for row in rows], name, reweighted, 1 / about.size, 2)
+    series = [narrow(record.draws["magnetization"], row) for row in rows]
+    if what == "binder":
+        moduli = [Mapped(_modulus, m) for m in series]
+        squares = [Mapped(np.square, m) for m in moduli]
+        return Quantity(
+            [[m, m2, Mapped(np.square, m2)] for m, m2 in zip(moduli, squares, strict=True)],
+            lambda t, m, m2, m4: 1 - m4 / (3 * m2**2),
+            [Powers("magnetization", (1, 2, 4))],
+        )
+    # Where a field picks a direction, the fluctuation along it is dm/dh. Elsewhere only the modulus matters.
+    if about.kind != "spins" or "magnetization" in about.symmetric:
+        series = [Mapped(_modulus, m) for m in series]
+    return _variance(series, "magnetization", reweighted, about.size, 1)
+
+
+def _variance(series: list[Series], name: str | None, reweighted: bool, factor: float, power: int) -> Quantity:
+    """The variance of a series at each temperature, times a factor, over a power of the temperature."""
+    origins = [rough_mean(series[0] if reweighted else one) for one in series]
+    sources = [_powers(one, origin) for one, origin in zip(series, origins, strict=True)]
+    return Quantity(sources, lambda t, x, x2: factor * (x2 - x**2) / t**power, [Powers(name, (1, 2))])
 
 
 def _pressure(record: Record) -> Quantity:

@@ -31,6 +31,13 @@ class About:
     symmetric: list[str] = field(default_factory=list)
     # Quantities that the moves conserve. A constant quantity that is not listed may be a stuck chain.
     conserved: list[str] = field(default_factory=list)
+    # How discrete states leave their ground state, as lists of one length: the number of "ways", the gap in
+    # "energy", and the most that the "magnetization" or the "states" then jump.
+    excitations: dict[str, list[float]] = field(default_factory=dict)
+    # Chains that never move are not stuck if they rest at this energy, which no state lies below, or if they
+    # came to one state from starts that were not all alike.
+    ground_energy: float | None = None
+    varied_starts: bool = False
     # At constant pressure, E + PV takes the place of E; V is the product of the recorded "box".
     pressure: float | None = None
     # Set when `Record.final` holds spins of this shape as `np.packbits(spins.ravel() > 0)`.

@@ -45,7 +45,7 @@ class Result:
     def __init__(self, record: Record, extend: Callable[[int], "Result"] | None = None) -> None:
         self._record, self._about, self._extend = record, record.about, extend
         self._single = record.about.mode == "single"
-        self._analysis = Analysis(record, coupled=record.about.mode == "tempering")
+        self._analysis = Analysis(record, coupled="round_trips" in record.extras)
 
     def _shown(self, array: Any) -> Any:
         return narrow(array, 0) if self._single else array

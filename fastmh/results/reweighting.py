@@ -1,6 +1,8 @@
 """Estimates at temperatures that were not sampled."""
 
+import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -8,7 +10,7 @@ import numpy as np
 
 from fastmh.inputs import any_array
 from fastmh.results.analysis import Analysis, combined
-from fastmh.results.autocorrelation import variance_of_mean
+from fastmh.results.autocorrelation import handful_allowance, variance_of_mean
 from fastmh.results.estimates import (
     Estimate,
     Resampling,
@@ -21,9 +23,13 @@ from fastmh.results.estimates import (
 from fastmh.results.histograms import Histograms
 from fastmh.results.quantities import Quantity, enthalpy, resolve
 from fastmh.results.series import Series
+from fastmh.results.unseen import Seen, Unseen
 
 _LEAST_COVER = 50  # effective samples behind a temperature
 _LEAST_OVERLAP = 5  # effective samples that tie the colder temperatures to the hotter
+# Weights whose tail has an index of 1/2 have no variance, and the specific heat feels the tail sooner.
+_HEAVIEST_TAIL = 0.4
+_LEVEL = 30  # effective samples at one energy, with none beyond, that show where the energies end
 
 
 class Reweighted:
@@ -47,18 +53,31 @@ class Reweighted:
         self._weights, _ = histograms.weights(self._targets)
         self._norms: dict[int, tuple[np.ndarray, np.ndarray]] = {}
 
-        mixing = stacked([mean_of(series, self._resampling) for series in energies])
+        draws = math.prod(energies[0].shape)
+        mixing = stacked([mean_of(series, self._resampling, Unseen(draws)) for series in energies])
         self._tau = np.where(analysis.frozen, energies[0].shape[1], np.maximum(mixing.tau, 1))
         sources = (self._weights * histograms.counts) @ histograms.shares.T
-        self._ess = 1 / (self._weights**2 @ histograms.counts) / (sources @ self._tau)
+        times = sources @ self._tau
+        self._ess = 1 / (self._weights**2 @ histograms.counts) / times
         self._rhat = np.where(sources > 0.1 * sources.max(axis=1, keepdims=True), mixing.rhat, 0).max(axis=1)
-        if not (self._ess >= _LEAST_COVER).all():
-            worst = int(self._ess.argmin())
-            raise ValueError(
-                f"the data do not cover temperature {self._targets[worst]:.6g}: it rests on "
-                f"{self._ess[worst]:.1f} effective samples, and needs {_LEAST_COVER}. Sample nearer to it "
-                f"(this run spans {self._sampled.min():.6g} to {self._sampled.max():.6g}), or for longer"
-            )
+        self._unseen = [_unseen_at(analysis, *each) for each in zip(self._targets, self._ess, strict=True)]
+        for row in np.argsort(self._ess).tolist():
+            if reason := self._objection(row, times[row]):
+                raise ValueError(
+                    f"the data do not cover temperature {self._targets[row]:.6g}: {reason}. Sample nearer to "
+                    f"it (this run spans {self._sampled.min():.6g} to {self._sampled.max():.6g}), or for longer"
+                )
+
+    def _objection(self, row: int, tau: float) -> str | None:
+        """Why the draws cannot speak for one of the temperatures."""
+        if not self._ess[row] >= _LEAST_COVER:
+            return f"it rests on {self._ess[row]:.1f} effective samples, and needs {_LEAST_COVER}"
+        if tail_index(self._weights[row], self._histograms.counts, tau) > _HEAVIEST_TAIL:
+            return "its weights grow too steeply towards energies that were never sampled"
+        unseen = self._unseen[row]
+        if unseen.heating and unseen.hidden("energy", margin=1.0)[0].max(initial=0) > 1 / _LEAST_COVER:
+            return "excitations that were never sampled may be common there"
+        return None
 
     @property
     def log_partition(self) -> np.ndarray:
@@ -81,11 +100,14 @@ class Reweighted:
     def _evaluate(self, quantity: Quantity, vectorized: bool) -> Estimate:
         inputs = [self._means(series) for series in zip(*quantity.sources, strict=True)]
         formula = quantity.formula or (lambda temperature, mean: mean)
-        found = []
+        found, missed = [], []
         for row, temperature in enumerate(self._targets):
             arguments = [(means[row], deviations[row]) for means, deviations in inputs]
             found.append(propagate(partial(formula, temperature), arguments, vectorized))
-        return self._assemble(found)
+            seen = [Seen(np.array(mean), _is_constant(mean, deviations)) for mean, deviations in arguments]
+            with np.errstate(all="ignore"):
+                missed.append(self._unseen[row].shift(partial(formula, temperature), seen, quantity.variables))
+        return self._assemble(found, missed)
 
     def _means(self, sources: tuple[Series, ...]) -> tuple[np.ndarray, np.ndarray]:
         """Means by target temperature, and their block deviations: (target, component, group, block)."""
@@ -120,18 +142,54 @@ class Reweighted:
                 )
         weights, logs = histograms.weights(temperatures)
         changes = histograms.weighted_sums(None, weights)[1] * histograms.groups * histograms.blocks
-        return self._assemble(list(zip(logs[1:] - logs[0], changes[1:] - changes[0], strict=True)))
+        found = list(zip(logs[1:] - logs[0], changes[1:] - changes[0], strict=True))
+        # An excitation that was missed is missing from Z too.
+        missed = [
+            0.0 if "energy" in self._record.about.conserved or target == temperatures[0] else unseen.weight
+            for target, unseen in zip(self._targets, self._unseen, strict=True)
+        ]
+        return self._assemble(found, missed)
 
-    def _assemble(self, found: list[tuple[np.ndarray, np.ndarray]]) -> Estimate:
+    def _assemble(self, found: list[tuple[np.ndarray, np.ndarray]], missed: list[Any]) -> Estimate:
         draws, estimates = self._record.draws["energy"].shape[1] * self._histograms.draws, []
-        for (value, changes), ess, rhat in zip(found, self._ess, self._rhat, strict=True):
-            error = np.sqrt(variance_of_mean(changes))
+        for (value, changes), shift, ess, rhat in zip(found, missed, self._ess, self._rhat, strict=True):
+            error = np.sqrt(variance_of_mean(changes)) * handful_allowance(changes, lambda: 1.0)
+            error = np.hypot(error, shift)
             ess, rhat = np.full(value.size, ess), np.full(value.size, rhat)
             estimates.append(assemble(value, error, ess, rhat, draws, changes, self._resampling))
         return stacked(estimates) if np.ndim(self.temperature) else estimates[0]
 
     def __repr__(self) -> str:
         return f"<Reweighted to T = {np.array2string(self._targets, precision=4, threshold=8)}>"
+
+
+def tail_index(weights: np.ndarray, counts: np.ndarray, tau: float) -> float:
+    """Hill's (1975) estimate of k, where the share of draws whose weight exceeds w falls as w**(-1/k).
+
+    It takes as much of the tail as Vehtari et al. (2024) do. Unlike a fitted shape, it is small whenever the
+    weights are nearly equal, as they are after a small step in temperature.
+    """
+    order = np.argsort(-weights)
+    weights, counts = weights[order], counts[order]
+    if counts[0] >= _LEVEL * tau:
+        return 0.0
+    tail = min(counts.sum() / 5, 3 * math.sqrt(counts.sum() * tau))
+    last = int(np.searchsorted(np.cumsum(counts), tail))
+    with np.errstate(divide="ignore"):
+        return float(counts[:last] @ np.log(weights[:last] / weights[last]) / tail)
+
+
+def _unseen_at(analysis: Analysis, temperature: float, ess: float) -> Unseen:
+    """What may be missing at a temperature, judged by the nearest hotter one that was sampled, if any was."""
+    sampled = np.array(analysis.record.about.temperatures)
+    row = int(np.where(sampled >= min(temperature, sampled.max()), sampled, np.inf).argmin())
+    heating = max(0.0, 1 / sampled[row] - 1 / temperature)
+    unseen = analysis.unseen(row, int(np.nan_to_num(ess)))
+    return replace(unseen, slowest=lambda: 1.0, temperature=temperature, heating=heating)
+
+
+def _is_constant(mean: np.ndarray, deviations: np.ndarray) -> np.ndarray:
+    return np.abs(deviations).max(axis=(1, 2)) <= 1e-12 * np.abs(np.ravel(mean))
 
 
 def _checked(temperatures: Any) -> Any:

@@ -57,3 +57,9 @@ def rough_mean(series: Series) -> np.ndarray:
     # Relative to one draw, so that a constant gives itself exactly.
     with np.errstate(invalid="ignore"):
         return np.nan_to_num(few[0] + (few - few[0]).sum(axis=0) / len(few), posinf=0.0, neginf=0.0)
+
+
+def extremes(series: Series) -> tuple[float, float]:
+    """The least and the greatest value."""
+    ends = [(tile.min(), tile.max()) for tile in map(series.__getitem__, tiles(series))]
+    return float(np.min(ends)), float(np.max(ends))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fastmh.core.slots import FEWEST_CHAINS
 from fastmh.results.record import DEFINITIONS, About, Record
 from fastmh.run.buffer import DrawBuffer, Quantity
 from fastmh.run.engine import EngineState
@@ -56,6 +57,15 @@ class Inheritance:
 
 def _fraction(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
     return np.where(whole > 0, part / np.maximum(whole, 1), np.nan)
+
+
+def _are_varied(starts: Any) -> bool:
+    """Whether the user gave enough different starts for it to mean something if they end in one state."""
+    try:
+        different = {np.asarray(start, float).tobytes() for start in (starts or [])[: 4 * FEWEST_CHAINS]}
+    except (TypeError, ValueError):  # states that are no arrays of numbers
+        return False
+    return len(different) >= FEWEST_CHAINS
 
 
 def _pooled_counts(
@@ -146,6 +156,9 @@ def make_record(
         thin=schedule.thin,
         symmetric=system.facts.symmetric,
         conserved=system.facts.conserved,
+        excitations=system.facts.excitations,
+        ground_energy=system.facts.ground_energy,
+        varied_starts=system.facts.varied_starts or _are_varied(problem.starts),
         pressure=system.facts.pressure,
         packed_shape=None if system.facts.packed_shape is None else list(system.facts.packed_shape),
         picture=system.facts.picture,

@@ -32,12 +32,11 @@ def _look_up(args: LookUpArgs, _: int) -> None:
 class FiniteStates(System):
     name = "finite"
 
-    def __init__(self, problem: Problem, fields: Fields) -> None:
+    def __init__(self, problem: Problem, fields: Fields, facts: Facts) -> None:
         super().__init__(problem, fields)
         self.model: Any = problem.target
         self.energies = self.model.energies
-        flat = np.ptp(self.energies[np.isfinite(self.energies)]) == 0
-        self.facts = Facts("finite", conserved=["energy"] if flat else [])
+        self.facts = facts
         self.state = fields.add("state", (self.lanes,), np.int64, Role.STATE)
         if problem.starts is None:
             self._draw_starts()
