@@ -85,7 +85,9 @@ class Analysis:
                 found = mean_of(sources[0], resampling, unseen, quantity.variables[0].name)
             else:
                 formula = partial(quantity.formula, self.record.about.temperatures[row])
-                found = function_of_means(formula, sources, quantity.variables, resampling, unseen, vectorized)
+                found = function_of_means(
+                    formula, sources, quantity.variables, resampling, unseen, vectorized
+                )
             if self.frozen[row]:
                 zero = np.zeros(np.shape(found.value))[()]
                 found = replace(found, error=zero + np.inf, ess=zero, tau=zero + np.inf)

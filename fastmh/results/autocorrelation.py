@@ -83,10 +83,8 @@ def handful_allowance(deviations: np.ndarray, longer: Callable[[], np.ndarray | 
     # The excess kurtosis of a sum of k like excitations is 1/k.
     scarcity = np.maximum(np.einsum("ks,ks->k", squares, squares) - 3 / squares.shape[1], 0)
     brevity = np.fmax(longer(), 1) if np.any(scarcity > 1 / _HANDFUL) else 1.0
-    return np.sqrt(1 + A * scarcity + (B * brevity) ** 2 * scarcity**P)
-
-
-A, B, P = 3, 1.5, 3
+    # Set on Poisson bursts of geometric lengths: under 1 mean in 1000 is then five errors off.
+    return np.sqrt(1 + 2.5 * scarcity + (1.5 * brevity * scarcity) ** 2)
 
 
 def _at_two_scales(deviations: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastmh.labels import by_label, dims_first
 from fastmh.results.estimates import as_series
-from fastmh.results.record import Record
+from fastmh.results.record import ALONG_FIELD, Record
 from fastmh.results.series import Mapped, Series, narrow, rough_mean
 from fastmh.results.unseen import Powers
 
@@ -81,12 +81,16 @@ def resolve(record: Record, what: Any, reweighted: bool = False) -> Quantity:
             [Powers("magnetization", (1, 2, 4))],
         )
     # Where a field picks a direction, the fluctuation along it is dm/dh. Elsewhere only the modulus matters.
-    if about.kind != "spins" or "magnetization" in about.symmetric:
+    if about.kind == "spins" and ALONG_FIELD in record.draws:
+        series = [narrow(record.draws[ALONG_FIELD], row) for row in rows]
+    elif about.kind != "spins" or "magnetization" in about.symmetric:
         series = [Mapped(_modulus, m) for m in series]
     return _variance(series, "magnetization", reweighted, about.size, 1)
 
 
-def _variance(series: list[Series], name: str | None, reweighted: bool, factor: float, power: int) -> Quantity:
+def _variance(
+    series: list[Series], name: str | None, reweighted: bool, factor: float, power: int
+) -> Quantity:
     """The variance of a series at each temperature, times a factor, over a power of the temperature."""
     origins = [rough_mean(series[0] if reweighted else one) for one in series]
     sources = [_powers(one, origin) for one, origin in zip(series, origins, strict=True)]

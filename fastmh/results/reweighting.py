@@ -27,9 +27,10 @@ from fastmh.results.unseen import Seen, Unseen
 
 _LEAST_COVER = 50  # effective samples behind a temperature
 _LEAST_OVERLAP = 5  # effective samples that tie the colder temperatures to the hotter
-# Weights whose tail has an index of 1/2 have no variance, and the specific heat feels the tail sooner.
-_HEAVIEST_TAIL = 0.4
-_LEVEL = 30  # effective samples at one energy, with none beyond, that show where the energies end
+# Weights whose tail has an index of 1/2 have no variance. On Gamma, normal and Ising energies,
+# specific heats begin to be five errors off just below that.
+_HEAVIEST_TAIL = 0.45
+_TIP = 30  # effective samples. So many at one energy, with none beyond, show where the energies end.
 
 
 class Reweighted:
@@ -72,9 +73,13 @@ class Reweighted:
         """Why the draws cannot speak for one of the temperatures."""
         if not self._ess[row] >= _LEAST_COVER:
             return f"it rests on {self._ess[row]:.1f} effective samples, and needs {_LEAST_COVER}"
-        if tail_index(self._weights[row], self._histograms.counts, tau) > _HEAVIEST_TAIL:
+        weights, counts, unseen = self._weights[row], self._histograms.counts, self._unseen[row]
+        # Above any level of a lattice there are more.
+        ends = counts[weights.argmax()] >= _TIP * tau and not (
+            unseen.heating and self._record.about.kind == "spins"
+        )
+        if not ends and tail_index(weights, counts, tau) > _HEAVIEST_TAIL:
             return "its weights grow too steeply towards energies that were never sampled"
-        unseen = self._unseen[row]
         if unseen.heating and unseen.hidden("energy", margin=1.0)[0].max(initial=0) > 1 / _LEAST_COVER:
             return "excitations that were never sampled may be common there"
         return None
@@ -106,7 +111,9 @@ class Reweighted:
             found.append(propagate(partial(formula, temperature), arguments, vectorized))
             seen = [Seen(np.array(mean), _is_constant(mean, deviations)) for mean, deviations in arguments]
             with np.errstate(all="ignore"):
-                missed.append(self._unseen[row].shift(partial(formula, temperature), seen, quantity.variables))
+                missed.append(
+                    self._unseen[row].shift(partial(formula, temperature), seen, quantity.variables)
+                )
         return self._assemble(found, missed)
 
     def _means(self, sources: tuple[Series, ...]) -> tuple[np.ndarray, np.ndarray]:
@@ -166,17 +173,16 @@ class Reweighted:
 def tail_index(weights: np.ndarray, counts: np.ndarray, tau: float) -> float:
     """Hill's (1975) estimate of k, where the share of draws whose weight exceeds w falls as w**(-1/k).
 
-    It takes as much of the tail as Vehtari et al. (2024) do. Unlike a fitted shape, it is small whenever the
-    weights are nearly equal, as they are after a small step in temperature.
+    Unlike a fitted shape, it is small whenever the weights are nearly equal, as after a small step.
     """
     order = np.argsort(-weights)
-    weights, counts = weights[order], counts[order]
-    if counts[0] >= _LEVEL * tau:
-        return 0.0
-    tail = min(counts.sum() / 5, 3 * math.sqrt(counts.sum() * tau))
-    last = int(np.searchsorted(np.cumsum(counts), tail))
-    with np.errstate(divide="ignore"):
-        return float(counts[:last] @ np.log(weights[:last] / weights[last]) / tail)
+    weights, counts, index = weights[order], counts[order], 0.0
+    # As much of the tail as Vehtari et al. (2024) take, and then its tip, where levels may lie far apart.
+    for tail in np.minimum(counts.sum() / 5, [3 * math.sqrt(counts.sum() * tau), _TIP * tau]):
+        last = int(np.searchsorted(np.cumsum(counts), tail))
+        with np.errstate(divide="ignore", over="ignore"):
+            index = max(index, counts[:last] @ np.log(weights[:last] / weights[last]) / tail)
+    return float(index)
 
 
 def _unseen_at(analysis: Analysis, temperature: float, ess: float) -> Unseen:

@@ -44,7 +44,8 @@ class Unseen:
     """The excitations that the draws at one temperature cannot rule out. Plain arrays have no `about`."""
 
     draws: int
-    slowest: Callable[[], float] = lambda: 1.0  # the draws that an excitation may last
+    # The draws that an excitation may last. With no run to ask, Markov chains seldom do better than this.
+    slowest: Callable[[], float] = lambda: 2.0
     about: About | None = None
     temperature: float = 1.0
     recorded: Callable[[str], Series] | None = None
