@@ -73,6 +73,7 @@ class MeasureArgs(Args):
     sums: Array
     energy: Array
     magnetization: Array
+    along_field: Array  # its first component
     order: int
     size: int
     wide: Static[bool]
@@ -93,6 +94,8 @@ def _measure(args: MeasureArgs, _: int) -> None:
             store_chains(args.energy, 0, value, args.wide)
         else:
             value /= args.size
+            if row == 1:
+                store_chains(args.along_field, 0, value, args.wide)
             squares, largest = squares + value * value, maximum(largest, value)
     if args.order == MODULUS:
         value = sqrt(squares)
@@ -108,11 +111,15 @@ def measurement(system: System, model: Spins, tables: Tables, magnetization: Arr
         (system.parts, 1 + (len(model.values) if counted else model.space.axes), LANES)
     )
     part = _sum_part(SumArgs(tables=tables, sums=sums, cartesian=None if counted else model.space.cartesian))
+    along_field = system.fields.scratch((system.lanes,))
+    if model.order_parameter == Order.MODULUS and model.declared and np.any(model.declared.h):
+        system.outputs["magnetization_along_h"] = along_field
     args = MeasureArgs(
         sum_parts=in_parts(system.fields, system.problem.team, part, system.parts),
         sums=sums,
         energy=system.energy,
         magnetization=magnetization,
+        along_field=along_field,
         order=model.order_parameter,
         size=model.size,
         wide=system.wide,
