@@ -19,15 +19,16 @@ def of_levels(energies: np.ndarray) -> dict[str, list[float]]:
     """`About.excitations` of numbered states. Each class stands at its lowest gap and farthest state."""
     ground = int(energies.argmin())
     others = np.flatnonzero(np.isfinite(energies) & (np.arange(len(energies)) != ground))
-    gaps = energies[others] - energies[ground]
-    order = np.argsort(gaps)
-    with np.errstate(divide="ignore"):
-        classes = np.floor(np.log(gaps[order]) / math.log(LEVEL_SPACING))
-    _, firsts, ways = np.unique(classes, return_index=True, return_counts=True)
-    if not len(firsts):
+    if not len(others):
         return {}
-    farthest = np.maximum.reduceat(np.abs(others[order] - ground), firsts)
-    return {"ways": ways.tolist(), "energy": gaps[order][firsts].tolist(), "states": farthest.tolist()}
+    gaps = energies[others] - energies[ground]
+    classes = (np.log(np.maximum(gaps, 1e-300)) / math.log(LEVEL_SPACING) // 1).astype(np.intp)
+    ways = np.bincount(classes := classes - classes.min())
+    lowest, farthest = np.full(len(ways), np.inf), np.zeros(len(ways), np.intp)
+    np.minimum.at(lowest, classes, gaps)
+    np.maximum.at(farthest, classes, np.abs(others - ground))
+    columns = {"ways": ways, "energy": lowest, "states": farthest}
+    return {name: column[ways > 0].tolist() for name, column in columns.items()}
 
 
 def _term_gaps(probe: Probe) -> np.ndarray:

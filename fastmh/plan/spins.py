@@ -76,7 +76,7 @@ def _require_every_value(probe: Probe, chosen: list[Move]) -> None:
 def _facts(problem: Problem, probe: Probe, chosen: list[Move]) -> Facts:
     model, lattice = probe.model, probe.model.lattice
     positions = lattice.positions if isinstance(lattice, Regular) and not lattice.is_hypercubic else None
-    # Only moves that try every spin show, by failing, that excitations are rare. Hard constraints may lock them.
+    # Moves that try every spin show by failing that excitations are rare, unless hard constraints lock them.
     tested = model.discrete and not problem.annealing and any(isinstance(m, SingleSite) for m in chosen)
     tested = tested and bool(probe.declared or np.isfinite(probe.bonds).all())
     return Facts(

@@ -15,7 +15,7 @@ from fastmh.results.estimates import Estimate, Resampling, function_of_means, me
 from fastmh.results.quantities import Quantity, recorded, resolve
 from fastmh.results.record import Record
 from fastmh.results.series import Mapped, narrow
-from fastmh.results.unseen import Unseen
+from fastmh.results.unseen import Unseen, steadied
 
 
 class Analysis:
@@ -55,7 +55,7 @@ class Analysis:
         if row not in self._slowest:
             about, times = self.record.about, [1.0]
             for name in set(measured_names(self.record)) - set(about.conserved):
-                series = narrow(self.record.draws[name], row)
+                series = steadied(self.record, name, row)
                 blocks = reduce_series(Mapped(np.abs, series) if name in about.symmetric else series)
                 ess = error_and_ess(blocks)[1]
                 # What is slower than its chain, such as a coordinate that drifts, has no time to measure.

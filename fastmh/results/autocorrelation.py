@@ -106,6 +106,6 @@ def error_and_ess(blocks: Blocks) -> tuple[np.ndarray, np.ndarray]:
     if not blocks.deviations.size:
         return np.full_like(blocks.mean, np.inf), np.zeros_like(blocks.mean)
     with np.errstate(all="ignore"):
-        variance = variance_of_mean(blocks.deviations) * blocks.coverage
+        variance = variance_of_mean(blocks.deviations) * blocks.coverage**2
         ess = np.where(blocks.variance == 0, blocks.draws, blocks.variance / variance)
     return np.sqrt(variance), np.minimum(ess, blocks.draws * max(1.0, np.log10(blocks.draws)))

@@ -21,7 +21,7 @@ class Blocks:
 
     shape: tuple[int, ...]
     draws: int  # of all chains together
-    coverage: float  # the share of them that lies in blocks
+    coverage: float  # the share of them that the blocks would hold if the first were no longer than the rest
     mean: np.ndarray
     variance: np.ndarray  # exactly 0 for a constant
     rhat: np.ndarray
@@ -37,32 +37,33 @@ def blocking(chains: int, draws: int, components: int) -> tuple[int, int]:
 
 
 def reduce_series(series: Series, layout: tuple[int, int] | None = None) -> Blocks:
-    """Reduce a series. The first draws, which do not fill a block, count towards the mean alone."""
+    """Reduce a series. The first draws, which do not fill a block, join the first one."""
     chains, draws, *state = series.shape
     components = math.prod(state)
     count, length = layout or blocking(chains, draws, components)
     spare = draws - 2 * count * length
     origin = rough_mean(series).reshape(components)
     with np.errstate(all="ignore"):
-        head = np.zeros(components)
+        head, head_squares = np.zeros((components, chains)), np.zeros(components)
         for rows, part in tiles(np.broadcast_to(0, (chains, spare, components))):
             tile = _centred(series[rows, part.start : min(part.stop, spare)], origin)
-            head += np.einsum("kcn->k", tile)
+            head[:, rows] += np.einsum("kcn->kc", tile)
+            head_squares += np.einsum("kcn,kcn->k", tile, tile)
         sums, squares, moduli = _block_sums(series, origin, spare, count, length)
-        total = sums.sum(axis=(1, 2, 3))
-        mean = origin + (head + total) / (chains * draws)
+        offset = (head.sum(axis=1) + sums.sum(axis=(1, 2, 3))) / (chains * draws)
+        mean = origin + offset
         if not count * chains:
             unknown = np.full(components, np.nan)
             return Blocks(tuple(state), chains * draws, 1.0, mean, unknown, unknown, np.empty((0, 0, 0)))
 
         half = count * length
-        offset = total / (2 * half * chains)
+        variance = (head_squares + squares.sum(axis=(1, 2))) / (chains * draws) - offset**2
         squares = squares.reshape(components, 2 * chains) / half
-        variance = squares.sum(axis=1) / (2 * chains) - offset**2
         constant = variance <= (4 * np.finfo(float).eps * mean) ** 2
         # The distance from the centre tells apart chains that differ in scale alone.
         means = np.stack([np.einsum("kchb->kch", sums), moduli]).reshape(2, components, 2 * chains) / half
         rhat = _split_rhat(means, squares, half, floor=1e-12 * variance).max(axis=0)
+        sums[:, :, 0, 0] += head - spare * offset[:, None]
         sums /= length
         sums -= offset[:, None, None, None]
     sums[constant], variance[constant], rhat[constant] = 0.0, 0.0, 1.0

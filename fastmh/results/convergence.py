@@ -9,16 +9,17 @@ from fastmh.results.autocorrelation import error_and_ess, skewness_of_mean
 from fastmh.results.blocks import LEAST_DRAWS, Blocks, reduce_series
 from fastmh.results.record import Record
 from fastmh.results.series import Mapped, Series, extremes, narrow, tiles
-from fastmh.results.unseen import boltzmann_weights
+from fastmh.results.unseen import ROUNDING, boltzmann_weights, steadied
 from fastmh.spin_bits import unpack_spins
 
 RHAT_LIMIT = 1.01
 ESS_FLOOR = 100  # when the user names none
 # In equilibrium only entropy can hold a chain at a higher energy, and all float64s span less than e**1500.
 _GREATEST_ENTROPY = 1500  # per coordinate
-# A long tail needs this many effective samples for each unit of its squared skewness (Cochran's rule has 25),
-# but no more than the second number: a mean that is still skewed by then may not exist.
-_PER_SKEWNESS, _ENOUGH_FOR_A_TAIL = 100, 100_000
+# A long tail needs this many effective samples for each unit of its squared skewness (Cochran's rule has 25).
+_PER_SKEWNESS = 100
+# Longer rounds only thin more, which gains little once this share of the draws is effective.
+_INDEPENDENT = 0.6
 _EXCITED_DRAWS = 10  # a chain that should have had this many, and never moved, is stuck
 _LARGE = 1 << 20  # values in one series
 
@@ -53,12 +54,13 @@ def judge(record: Record, min_ess: float | None) -> Verdict:
         return Verdict(False, 0.0, math.inf, [f"{draws} draws per chain are too few to judge."])
     wanted = ESS_FLOOR if min_ess is None else min_ess
     least, worst, tail = (math.inf, ""), (0.0, ""), (1.0, "")
+    effective = 1.0  # the least share of a quantity's draws
     for name in measured_names(record):
         # States kept too seldom to judge are snapshots. Rounds go on until there are enough of them.
         if name in about.conserved or (min_ess is None and record.draws[name].shape[2] < min(draws, 100)):
             continue
         for row, temperature in enumerate(about.temperatures):
-            series = narrow(record.draws[name], row)
+            series = steadied(record, name, row)
             if min_ess is None:
                 series = _Thinned(series)
                 if math.prod(series.shape) > _LARGE and (least[0] < wanted or worst[0] >= RHAT_LIMIT):
@@ -77,8 +79,9 @@ def judge(record: Record, min_ess: float | None) -> Verdict:
                 least = float(ess.min()), component_label(label, blocks.shape, int(ess.argmin())) + place
             if rhat.max() > worst[0]:
                 worst = float(rhat.max()), component_label(label, blocks.shape, int(rhat.argmax())) + place
-            if about.kind == "function" and (share := _share_of_tail(blocks, ess, wanted)).min() < tail[0]:
-                tail = float(share.min()), component_label(label, blocks.shape, int(share.argmin())) + place
+            effective = min(effective, float(ess.min()) / blocks.draws)
+            if about.kind == "function" and (shares := _share_of_tail(blocks, wanted)).min() < tail[0]:
+                tail = float(shares.min()), component_label(label, blocks.shape, int(shares.argmin())) + place
 
     stuck = stuck_chains(record)
     doubts = _movement_doubts(record, stuck)
@@ -87,18 +90,18 @@ def judge(record: Record, min_ess: float | None) -> Verdict:
         doubts.append(f"R-hat of {worst[1]} is {value}, and should be below {RHAT_LIMIT}.")
     if least[0] < wanted:
         doubts.append(f"The effective sample size of {least[1]} is {int(least[0])}, below {wanted:g}.")
-    elif tail[1]:
-        doubts.append(f"The mean of {tail[1]} rests on a few draws far out in its tail.")
-        least = tail[0] * wanted, tail[1]  # so that the next round is long enough
     doubts = doubts or _descent_doubts(record)
+    if not doubts and (share := max(tail[0], effective / _INDEPENDENT)) < 1:
+        doubts.append(f"The mean of {tail[1]} rests on a few draws far out in its tail.")
+        least = share * wanted, tail[1]  # so that the next round is long enough
     return Verdict(not doubts, least[0] if least[1] and not stuck.any() else 0.0, worst[0] or 1.0, doubts)
 
 
-def _share_of_tail(blocks: Blocks, ess: np.ndarray, wanted: float) -> np.ndarray:
+def _share_of_tail(blocks: Blocks, wanted: float) -> np.ndarray:
     """The run's length over that which each component's tail needs, for its mean to be nearly normal."""
     with np.errstate(all="ignore"):
         strictness = min(1.0, wanted / 1000)
-        share = np.fmax(skewness_of_mean(blocks.deviations) ** -2 / _PER_SKEWNESS, ess / _ENOUGH_FOR_A_TAIL)
+        share = skewness_of_mean(blocks.deviations) ** -2 / _PER_SKEWNESS
     share = np.nan_to_num(share / strictness, nan=1.0)
     # A quantity that mostly stands still has no tail, but rare jumps. Its error allows for those.
     for component in np.flatnonzero(share < 1):
@@ -151,18 +154,17 @@ def _movement_doubts(record: Record, stuck: np.ndarray) -> list[str]:
 
 def stuck_chains(record: Record) -> np.ndarray:
     """Which chains never moved, by (temperature, chain), other than those that rest in the ground state."""
-    witnesses = [record.draws["energy"]]
-    stuck = np.ones(witnesses[0].shape[:2], dtype=bool)
+    witnesses, stuck = ["energy"], np.ones(record.draws["energy"].shape[:2], dtype=bool)
     if record.about.states_every == 1 and "states" in record.draws:
         # Better evidence than acceptance, which may count a proposal to stay.
-        witnesses.append(record.draws["states"])
+        witnesses.append("states")
     else:
         stuck &= ~(np.asarray(record.extras.get("acceptance_rate", 0.0)) > 0)
     # The last draw settles nearly every chain, so the full search seldom runs.
     for thorough in (False, True):
         for witness in witnesses:
-            for row in np.flatnonzero(stuck.any(axis=1)):
-                series = narrow(witness, int(row))
+            for row in np.flatnonzero(stuck.any(axis=1)).tolist():
+                series = steadied(record, witness, row)
                 for chains, draws in tiles(series if thorough else np.broadcast_to(0, _one_draw(series))):
                     if stuck[row, chains].any():
                         same = series[chains, draws if thorough else slice(-1, None)] == series[chains, :1]
@@ -184,7 +186,7 @@ def _in_ground_state(record: Record, row: int, still: np.ndarray) -> bool:
     if not energy.size or (about.ground_energy is None and not about.varied_starts):
         return False
     lowest, level = extremes(energy)[0], np.asarray(energy[:, 0])[still].max()
-    rounding = 1e-12 * abs(lowest)
+    rounding = ROUNDING * abs(lowest)
     if about.kind == "finite":
         excited = boltzmann_weights(about, about.temperatures[row]).sum()
         return level == about.ground_energy and excited * energy.shape[1] < _EXCITED_DRAWS

@@ -153,7 +153,7 @@ def function_of_means(
     error = np.full(value.size, np.inf)
     if changes.size:
         with np.errstate(all="ignore"):
-            error = np.sqrt(variance_of_mean(changes) * min(blocks.coverage for blocks in inputs))
+            error = np.sqrt(variance_of_mean(changes)) * max(blocks.coverage for blocks in inputs)
             error *= handful_allowance(changes, lambda: unseen.tau * ess / (chains * draws))
             error = np.hypot(error, unseen.shift(function, list(map(_seen, inputs)), variables))
     rhat = np.fmax.reduce(np.concatenate([blocks.rhat for blocks in inputs]))

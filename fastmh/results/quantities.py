@@ -10,9 +10,12 @@ import numpy as np
 
 from fastmh.labels import by_label, dims_first
 from fastmh.results.estimates import as_series
-from fastmh.results.record import ALONG_FIELD, Record
+from fastmh.results.record import Record
 from fastmh.results.series import Mapped, Series, narrow, rough_mean
-from fastmh.results.unseen import Powers
+from fastmh.results.unseen import Powers, steadied
+
+# Vector spins in a field record this beside the modulus of their mean.
+ALONG_FIELD = "magnetization_along_h"
 
 
 @dataclass
@@ -49,7 +52,7 @@ def recorded(record: Record, name: str) -> Any:
 
 def enthalpy(record: Record, row: int) -> Series:
     """What the temperature divides: E, or E + PV at constant pressure."""
-    energy, pressure = narrow(record.draws["energy"], row), record.about.pressure
+    energy, pressure = steadied(record, "energy", row), record.about.pressure
     if pressure is None:
         return energy
     return Mapped(lambda e, box: e + pressure * box.prod(axis=-1), energy, narrow(record.draws["box"], row))
@@ -66,7 +69,8 @@ def resolve(record: Record, what: Any, reweighted: bool = False) -> Quantity:
     if reweighted and what == "pressure" and record.about.kind == "particles":
         return _pressure(record)
     if what not in derived_names(record):
-        return Quantity([[narrow(recorded(record, what), row)] for row in rows], None, [Powers(what)])
+        recorded(record, what)  # or say why it is not
+        return Quantity([[steadied(record, what, row)] for row in rows], None, [Powers(what)])
     about = record.about
     if what == "specific_heat":
         name = "energy" if about.pressure is None else None

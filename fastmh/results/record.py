@@ -9,8 +9,6 @@ import numpy as np
 # By kind of target and name: the number of a recorded quantity's definition, where that is not 1. Raise it
 # when the quantity comes to mean something else, so that a store's old values are never mixed with new ones.
 DEFINITIONS: dict[str, dict[str, int]] = {}
-# Vector spins in a field record this beside the modulus of their mean.
-ALONG_FIELD = "magnetization_along_h"
 
 
 @dataclass

@@ -66,7 +66,8 @@ class Reweighted:
             if reason := self._objection(row, times[row]):
                 raise ValueError(
                     f"the data do not cover temperature {self._targets[row]:.6g}: {reason}. Sample nearer to "
-                    f"it (this run spans {self._sampled.min():.6g} to {self._sampled.max():.6g}), or for longer"
+                    f"it (this run spans {self._sampled.min():.6g} to {self._sampled.max():.6g}), "
+                    "or for longer"
                 )
 
     def _objection(self, row: int, tau: float) -> str | None:

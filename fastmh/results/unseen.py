@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmh.results.record import About
-from fastmh.results.series import Series, extremes
+from fastmh.results.blocks import reduce_series
+from fastmh.results.record import About, Record
+from fastmh.results.series import Mapped, Series, extremes, narrow
 
 # The error allows for this many excitations that were not seen. A run that should have seen three misses
 # them all once in twenty times (the rule of three), and is then two errors off.
 MISSED = 1.5
+ROUNDING = 1e-12  # of an energy that is kept by adding up its changes
 _MOST_PROBES = 1024  # of a function, for one of its arguments
 
 
@@ -30,6 +32,16 @@ class Seen(NamedTuple):
 
     mean: np.ndarray
     constant: np.ndarray
+
+
+def steadied(record: Record, name: str, row: int) -> Series:
+    """The draws at one temperature, without the rounding that would pass for motion in frozen spins."""
+    series, about = narrow(record.draws[name], row), record.about
+    if name != "energy" or about.picture.get("values") != "discrete" or not math.prod(series.shape):
+        return series
+    level = np.sort(series[:, -1])[series.shape[0] // 2]
+    rounding = ROUNDING * max([abs(level), *about.excitations.get("energy", ())])
+    return Mapped(lambda energy: np.where(np.abs(energy - level) <= rounding, level, energy), series)
 
 
 def boltzmann_weights(about: About, temperature: float) -> np.ndarray:
@@ -103,6 +115,9 @@ class Unseen:
             return 0.0, jump
         weights, jumps = self.hidden(name)
         harm = weights * jumps ** max(powers.exponents)
+        if about and about.kind == "finite" and harm.any():
+            # Exact weights add up, where a lattice's are rival guesses. The worst class stands for all.
+            weights, harm = weights * harm.sum() / harm.max(), harm * harm.sum() / harm.max()
         if constant.any():
             jump[constant] = self._plain_jump(np.ravel(seen.mean), name)[constant]
             if not harm.size or harm.max() <= self.weight * jump.max() ** max(powers.exponents):
@@ -119,8 +134,8 @@ class Unseen:
             return np.full_like(size, self.temperature * math.log(2 + about.size * self.draws))
         if about and any(listed := about.excitations.get(name or "", ())):
             return np.full_like(size, min(filter(None, listed)))
-        # Nothing else gives a scale: its own size, that of the other components, or that of an indicator.
-        return np.where(size > 0, size, size.max() or 1.0)
+        # Nothing else gives a scale: its own size, or for a 0 that of an indicator or a larger component.
+        return np.where(size > 0, size, max(1.0, size.max()))
 
     def hidden(self, name: str | None, margin: float = 2.0) -> tuple[np.ndarray, np.ndarray]:
         """Weights and jumps of the model's excitations that exceed `margin` times all that was seen.
@@ -136,11 +151,14 @@ class Unseen:
             # A large domain that turns over can do no more than reverse the order that there is.
             jumps = np.minimum(jumps, max(2 * abs(low), 2 * abs(high), jumps.min()))
         far = jumps > margin * (high - low)
-        if not far.any():
-            return nothing
         if about.kind == "finite":
             # These weights are exact, but the jumps start from the ground state.
-            lowest = extremes(self.recorded("energy"))[0]
-            return (weights[far], jumps[far]) if lowest == about.ground_energy else nothing
+            energy = self.recorded("energy")
+            if (lowest := extremes(energy)[0]) != about.ground_energy:
+                return nothing
+            # If the run had under a third of the excitation that it should, the rest was missed too.
+            sampled = boltzmann_weights(about, 1 / (1 / self.temperature + self.heating))
+            far |= 3 * (reduce_series(energy).mean - lowest) < sampled @ about.excitations["energy"]
+            return weights[far], jumps[far]
         gains = np.exp(np.minimum(self.heating * np.array(about.excitations["energy"]), 700))
         return np.minimum(weights, np.minimum(1.0, self.weight * gains))[far], jumps[far]

@@ -80,6 +80,9 @@ def test_derived_quantities_follow_their_definitions():
         np.var(e + box.prod(-1) / 2) / 36, rel=1e-6
     )
     assert result.estimate("susceptibility").value == pytest.approx(9 * np.var(abs(m)) / 2)
+    for symmetric, order in (([], m), (["magnetization"], abs(m))):
+        spins = Result(record(draws, [2.0], size=9, kind="spins", symmetric=symmetric))
+        assert spins.estimate("susceptibility").value == pytest.approx(9 * np.var(order) / 2)
     binder = result.estimate("binder")
     assert binder.value == pytest.approx(1 - np.mean(m**4) / 3 / np.mean(m**2) ** 2)
     assert result.derive(lambda u, q: 2 * u, "binder", "q").value == pytest.approx(2 * binder.value)

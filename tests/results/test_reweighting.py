@@ -90,3 +90,28 @@ def test_pressure_takes_the_new_temperature():
     assert pressure(0 * energy, 4 * density * temperatures, True, conserved=["energy"]) == pytest.approx(2.8)
     with pytest.raises(ValueError, match="contact term"):
         pressure(energy, density, True)
+
+
+def test_a_tail_that_was_never_sampled_is_refused():
+    for seed in range(20):
+        result = oscillator_result(seed)
+        heat = result.reweight([0.2, 1.1]).estimate("specific_heat")
+        assert np.all(abs(heat.value - 1) < 4.5 * heat.error) and heat.error.max() < 0.25
+        with pytest.raises(ValueError, match="do not cover"):
+            result.reweight(3.0)
+
+
+def test_bounded_energies_have_no_tail():
+    model = fastmh.models.Finite([0.0, 1.0])
+    found = fastmh.sample(model, temperature=0.25, draws=5000, rng=1).reweight(100.0).estimate("energy")
+    assert abs(found.value - fastmh.exact.enumerate(model, 100.0).energy) < 4 * found.error < 0.2
+
+
+def test_frozen_runs_coincide_but_say_nothing_of_a_thaw():
+    model, temperatures = fastmh.models.Ising(fastmh.lattices.square(4)), [2.5, 1.8, 1.2, 0.7, 0.3, 0.1]
+    scan = fastmh.sample(model, temperature=temperatures, draws=5000, rng=1)
+    found, logs = scan.reweight(0.05).estimate("log_partition"), fastmh.exact.enumerate(model, [0.05, 2.5])
+    assert abs(found.value + np.diff(logs.log_partition)[0]) < 4 * found.error < 0.1
+    assert 0 < scan.reweight(0.2).estimate("specific_heat").error < 0.01
+    with pytest.raises(ValueError, match="never sampled"):
+        scan.at(0.3).reweight(1.5)
