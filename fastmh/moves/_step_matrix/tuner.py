@@ -23,6 +23,13 @@ def learnable(deviations: np.ndarray) -> np.ndarray:
     return deviations[:, :, None] * np.eye(size) if 1 < size <= shape.MOST_CORRELATED else deviations
 
 
+def _calmed(white: np.ndarray, confined: np.ndarray) -> np.ndarray:
+    """States whose drift is cut to the size of the rest. Swaps make it so large that it would hide that."""
+    drift = white - confined
+    wanted = np.var(confined) if np.var(confined) > 1e-20 * np.var(white) else np.inf
+    return confined + drift * np.sqrt(min(1.0, wanted / (np.var(drift) + 1e-300)))
+
+
 class StepMatrix(Tuner):
     """A step is `factor` times unit noise. `factor` is deviations, or the Cholesky factor of a covariance.
 
@@ -75,8 +82,8 @@ class StepMatrix(Tuner):
         # without any hop, and then wrapping would add jumps instead of removing them.
         samples = samples.reshape(*samples.shape[:3], -1)
         unwound = self._whiten(self.system.wandering.freedom.unwound(samples - samples[:, :, :1]))
-        spreads = [list(map(np.var, self.confined(window, each))) for each in (whitened, unwound)]
-        return [unwound[row] if wraps else whitened[row] for row, wraps in enumerate(np.argmin(spreads, 0))]
+        choices = [zip(each, self.confined(window, each), strict=True) for each in (whitened, unwound)]
+        return [_calmed(*min(pair, key=lambda one: np.var(one[1]))) for pair in zip(*choices, strict=True)]
 
     def _whiten(self, samples: np.ndarray) -> list[np.ndarray]:
         triples = zip(self.memory["factor"], samples, self.memory["correlated"], strict=True)
