@@ -88,6 +88,9 @@ class Wandering:
             return False  # such as permutations, where the energy may mean nothing between the states
         if len(states) < FEW_CHAINS:
             low, high = np.minimum(low, self._starts[0]), np.maximum(high, self._starts[0])
+        # Under the user's moves the energy may mean nothing elsewhere, so even the widths wait for a sign.
+        if self._own and np.max(high - low) <= STRAYED * min(1.0, np.ptp(self._starts) or 1.0):
+            return False
         return bool(np.any(high - low > widths * self.widths[row]))
 
     def _freedom_at(self, states: np.ndarray, afresh: bool = False) -> Freedom:
