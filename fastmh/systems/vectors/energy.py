@@ -120,8 +120,8 @@ class Energy:
         """The energies of (n, size) states that no chain is in. Where compiled code fails they are NaN."""
         lanes = self.compiled.lanes if self.compiled.route == "recorded" else 1
         if self._bench is None:
-            inputs = Bench().scratch((*self.shape, lanes))
-            self._bench = inputs[0].reshape(self.size, lanes), *self.compiled.bind([inputs], Bench(), lanes)
+            array = Bench().scratch((*self.shape, lanes))
+            self._bench = array[0].reshape(self.size, lanes), *self.compiled.bind([array], Bench(), lanes)
         inputs, routine, output = np.asarray(self._bench[0]), self._bench[1], np.asarray(self._bench[2])
         energies = np.full(len(states), math.inf)
         allowed = np.flatnonzero(self.allows(states.reshape(-1, *self.shape)))
