@@ -165,6 +165,7 @@ def make_record(
         excitations=system.facts.excitations,
         ground_energy=system.facts.ground_energy,
         varied_starts=system.facts.varied_starts or _are_varied(problem.starts),
+        free=system.free_directions(final if gathered is None else lambda: gathered),
         pressure=system.facts.pressure,
         packed_shape=None if system.facts.packed_shape is None else list(system.facts.packed_shape),
         picture=system.facts.picture,
