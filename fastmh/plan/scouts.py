@@ -16,8 +16,8 @@ from fastmh.systems.vectors.system import Vectors
 # In each window, a scout's temperature is T times this power of its peak. Some windows at T follow.
 HEIGHTS = (0, 0.4, 0.8, 1, 1, 0.88, 0.76, 0.64, 0.52, 0.4, 0.29, 0.19, 0.1, 0.03, 0, 0)
 TRACKED_WINDOWS = 4
-# The highest peak for a function, in T. It melts the barrier between two Gaussians 300 deviations apart.
-HIGHEST_PEAK = 1e4
+# The highest peak for a function, in T. It melts the barrier between two Gaussians 3000 deviations apart.
+HIGHEST_PEAK = 1e6
 # The scouts, and the steps in a window, from the most thorough search to the least.
 EFFORTS = ((64, 32), (64, 16), (32, 16), (32, 8), (16, 8), (8, 8), (8, 4))
 # Any search may take this many vector operations, which is about 5 ms.
@@ -43,12 +43,12 @@ class Search:
     work: float  # in total energies
 
 
-def landscape_of(simulation: Simulation) -> Landscape | None:
+def landscape_of(simulation: Simulation, temperature: float) -> Landscape | None:
     """The energy as a function of real coordinates, unless the states may lie on some smaller set."""
     system, own = simulation.system, simulation.problem.moves or ()
     free = moves.RandomWalk | moves.Hamiltonian | moves.SingleSite
     anywhere = all(isinstance(move, free) and getattr(move, "values", None) is None for move in own)
-    return Landscape(system) if isinstance(system, Vectors) and anywhere else None
+    return Landscape(system, temperature) if isinstance(system, Vectors) and anywhere else None
 
 
 def search_for(simulation: Simulation, warmup: int | None, temperature: float) -> Search | None:
@@ -75,12 +75,13 @@ def search_for(simulation: Simulation, warmup: int | None, temperature: float) -
         # Each scout tunes its own steps, since wells differ in width. They take turns to be jittered, heated,
         # and both.
         homes, turn = min(len(problem.starts or [None]), count), np.arange(count - 1) % 3
-        peaks = np.append(np.ones(homes), np.where(turn == 0, 1.0, np.geomspace(4, HIGHEST_PEAK, count - 1)))
+        heated = 4 * (HIGHEST_PEAK / 4) ** (np.linspace(0, 1, count - 1) ** 1.5)  # Most barriers are low.
+        peaks = np.append(np.ones(homes), np.where(turn == 0, 1.0, heated))
         return Search(
             [moves.SingleSite()], peaks, 1, window, homes, np.append([False] * homes, turn != 1), work
         )
     # These moves take long to tune, so there are few rows.
-    scouts, peaks = np.arange(min(count, 32)), np.geomspace(1, HIGHEST_PEAK / 3, 4)
+    scouts, peaks = np.arange(min(count, 32)), np.array([1, 10, 300, 1e4])
     if not is_function:
         peaks[1:] = max(3, plan.temperature_range(system)[0] / temperature)
     chains = len(scouts) // len(peaks)

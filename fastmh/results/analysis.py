@@ -54,12 +54,12 @@ class Analysis:
     def slowest(self, row: int) -> float:
         """The longest autocorrelation time that the run can measure, which a rare excitation may share."""
         if row not in self._slowest:
-            about, times = self.record.about, [1.0]
-            for name in set(measured_names(self.record)) - set(about.conserved):
-                series = steadied(self.record, name, row)
+            record, about, times = without_drift(self.record), self.record.about, [1.0]
+            for name in set(measured_names(record)) - set(about.conserved):
+                series = steadied(record, name, row)
                 blocks = reduce_series(Mapped(np.abs, series) if name in about.symmetric else series)
                 ess = error_and_ess(blocks)[1]
-                # What is slower than its chain, such as a coordinate that drifts, has no time to measure.
+                # What is slower than its chain has no time to measure.
                 times += list(blocks.draws / ess[ess > 2 * series.shape[0]])
             self._slowest[row] = float(max(times))
         return self._slowest[row]

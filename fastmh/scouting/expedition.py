@@ -1,7 +1,7 @@
 """One outing of the scouts: find wells, see whether the run's own moves join them, and choose a ladder."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,9 @@ from fastmh.run.states import States, chosen
 from fastmh.scouting.basins import Basin, as_wells, entropies, find_basins, join_slopes, matters
 from fastmh.scouting.party import MOST_VALUES, Base, Party, Stopped, Tracks
 from fastmh.scouting.pilot import pilot_ladder
-from fastmh.systems.vectors.landscape import Landscape
 
-# A forbidden start is drawn again, each time this much nearer to the run's own.
-SHRINKS = (1, 1, 1, 0.3, 0.1, 0.03, 0.01, 0)
-TRIES = 12  # jittered states that are tried for each scout
+# Jittered states are tried for this share of the search's work, until they hold this many numbers.
+TRIED_SHARE, MOST_TRIED = 1 / 16, 2**13
 # The scouts that go on with the run's own moves, and the windows that they get to mix, one after another.
 FOLLOWERS, TRIALS = 16, (1, 2, 4)
 # A window of theirs is this share of the first round, or of the steps that a stalled run has made.
@@ -71,7 +69,7 @@ class Expedition:
             problem.temperatures[: problem.shown],
         )
         self._search = None if step else search_for(main, warmup, self._temperature)
-        self._landscape, self._report = landscape_of(main), Report()
+        self._landscape, self._report = landscape_of(main, self._temperature), Report()
         self._size = main.system.facts.size * math.prod(getattr(main.system, "shape", ()))
         self.is_needed = self._size <= MOST_VALUES if step else self._search is not None
         # Starts that no scout took over may be in wells that no scout has seen.
@@ -136,31 +134,16 @@ class Expedition:
         self._start_energy = float(party.place(starts)[: search.homes].min())
         if self._landscape and search.jittered.any():
             given = chosen(starts, np.arange(party.count))["snapshot"]
-            states = given.reshape(party.count, -1).copy()
-            rng = party.system.fields.generator("jitter", 0)
-            states[search.jittered] = self._jittered(self._landscape, states[search.jittered], rng)
+            states, rng = given.reshape(party.count, -1).copy(), party.system.fields.generator("jitter", 0)
+            # The most promising starts go to the scouts that are heated least.
+            order = np.argsort(np.repeat(search.peaks, search.chains), kind="stable")
+            order = order[search.jittered[order]]
+            tries = math.ceil(min(TRIED_SHARE * search.work, MOST_TRIED / self._size))
+            states[order] = self._landscape.starts(states[order], tries, rng)
             party.place({"snapshot": states.reshape(given.shape)})
         for height in HEIGHTS:
             party.walk(self._temperature * search.peaks ** (heat * height))
         return party, party.track(self._temperature, TRACKED_WINDOWS)
-
-    def _jittered(self, landscape: Landscape, origins: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """An allowed state about each origin. A few are the lowest of many, to find a hole in a plateau."""
-        origins = np.tile(origins, (TRIES, 1))
-        states, energies, count = origins.copy(), np.full(len(origins), math.inf), len(origins) // TRIES
-        wanting = np.ones(len(states), bool)
-        for shrink in SHRINKS:
-            states[wanting] = landscape.jitter(origins[wanting], rng, shrink)
-            energies[wanting] = np.nan_to_num(
-                landscape.energies(states[wanting]), nan=math.inf, neginf=math.inf, posinf=math.inf
-            )
-            wanting = np.isinf(energies) & (np.arange(len(states)) < count)
-            if not wanting.any():
-                break
-        lowest = np.argsort(energies, kind="stable")[: 1 + count // 8]
-        lowest = lowest[energies[lowest] < self._start_energy]
-        states[: len(lowest)] = states[lowest]
-        return states[:count]
 
     def _follow(self, base: Base, states: States, entropy: np.ndarray | None) -> None:
         """Give the run's own moves time to join the wells of these states. If they cannot, try heat."""
@@ -188,7 +171,9 @@ class Expedition:
             if len(heavy) == 1 and not self._is_bottomless(heavy[0].energy, heavy[0].fall):
                 return
         if self._may_change:
-            self._choose_ladder(party, Tracks(tracks.values[places], tracks.states[places], tracks.names))
+            self._choose_ladder(
+                party, replace(tracks, values=tracks.values[places], states=tracks.states[places])
+            )
 
     def _conclude(self, tracks: Tracks, heavy: list[Basin], home: list[Basin], states: States) -> None:
         """Make the report true of what is known so far, in case time runs out."""
@@ -202,7 +187,7 @@ class Expedition:
         landscape, temperature, most = self._landscape, self._temperature, math.inf
         states = cold.states.reshape(-1, cold.states.shape[2])
         if landscape:
-            most = landscape.hottest(states, temperature)
+            most = landscape.hottest(states, cold.free)
 
         def runs_away(tracks: Tracks, hot: float) -> bool:
             if landscape is None:
@@ -210,7 +195,8 @@ class Expedition:
             centre = np.median(states, axis=0)
             held = RUNAWAY * (np.ptp(states, axis=0) * hot / temperature + landscape.reach(centre))
             unbounded = landscape.high - landscape.low == math.inf
-            return bool(np.any(unbounded & (np.abs(tracks.states - centre) > held)))
+            outside = np.any(unbounded & (np.abs(tracks.states - centre) > held))
+            return bool(outside or landscape.are_adrift(states[0], tracks.states[:, -1]).any())
 
         # A ladder that has stalled was not hot enough.
         limits = 4 * max(self._added, default=0), most
@@ -240,6 +226,9 @@ class Expedition:
             )
         if lost.any() and NO_FLOOR not in self._report.remarks:
             self._report.remarks.append(NO_FLOOR)
+        # A stalled run's own chains are judged by its verdict, wherever they are.
+        if self._landscape and self._search:
+            lost |= self._landscape.are_adrift(self._start, tracks.states[:, -1])
         basins = find_basins(tracks, entropy, self._temperature, np.flatnonzero(~lost))
         if self._landscape and len(basins) > 1:
             basins = join_slopes(basins, tracks.states, self._temperature, self._landscape.energies)

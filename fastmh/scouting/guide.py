@@ -80,7 +80,12 @@ class Scouting:
             alone = Ranks()
             alone.signals = ranks.signals
             base = Base(
-                simulation, self.observables, self.keeps_states, alone, Clock(clock.left() * TIME_SHARE)
+                simulation,
+                self.observables,
+                self.keeps_states,
+                states["snapshot"][row, 0].ravel(),
+                alone,
+                Clock(clock.left() * TIME_SHARE),
             )
             with np.errstate(all="ignore"):
                 report = expedition.carry_out(base, {name: each[row] for name, each in states.items()})

@@ -13,6 +13,7 @@ from fastmh.backend.clock import Clock
 from fastmh.backend.threads import Team
 from fastmh.core.events import NEVER
 from fastmh.errors import SlowPathWarning
+from fastmh.free_directions import Direction, reduced
 from fastmh.moves.base import Move
 from fastmh.results.convergence import component_label
 from fastmh.run.engine import Engine, Leg
@@ -38,6 +39,7 @@ class Base:
     simulation: Simulation
     observables: Mapping[str, Any]
     keeps_states: bool
+    origin: np.ndarray  # a flat state, about which free directions are taken out
     ranks: Ranks  # this process alone, with the run's signals
     clock: Clock
 
@@ -49,6 +51,7 @@ class Tracks:
     values: np.ndarray  # of all that the run records, with the energy first
     states: np.ndarray
     names: list[tuple[str, tuple[int, ...]]]  # of the quantities in `values`, each with its shape
+    free: list[Direction]  # the directions that have been taken out of the states
 
     @property
     def energy(self) -> np.ndarray:
@@ -143,8 +146,11 @@ class Party:
         self.walk(temperature, windows)
         self._recorder.rest()
         seen = {name: buffer[:, : steps // period] for name, buffer in self._buffers.items()}
+        main, states = self._base.simulation.system, seen["states"].copy()
+        if free := main.free_directions(lambda: states[None, :, -1]):
+            states = seen["states"] = self._base.origin + reduced(states - self._base.origin, free)
         symmetric = self.system.facts.symmetric
         values = [np.abs(seen[name]) if name in symmetric else seen[name] for name, _ in self._names]
         # An observable that is not finite tells no wells apart.
         finite = np.nan_to_num(np.concatenate(values, axis=2, dtype=float), posinf=0.0, neginf=0.0)
-        return Tracks(finite, seen["states"].copy(), self._names)
+        return Tracks(finite, states, self._names, free)

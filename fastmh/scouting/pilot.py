@@ -15,8 +15,8 @@ MOST_DOUBLINGS = 18
 # gives the most round trips (Syed, Bouchard-Côté, Deligiannidis and Doucet, 2022).
 SPACING = 1.0
 MOST_RUNGS = 64
-# A target that cannot be heated by this factor gets a ladder as far as it can, even if no well has merged.
-WORTH_TRYING = 32
+# A target that can be heated only by a factor between these gets a ladder that far, even if no well merged.
+LEAST_HEATING, WORTH_TRYING = 1.2, 32
 
 # By temperature: the energy's mean and its deviation.
 Curve = dict[float, tuple[float, float]]
@@ -48,6 +48,8 @@ def pilot_ladder(
     """
     curve: Curve = {temperature: _moments(cold)}
     by_states, (least, most), melted = party.system.facts.kind in ("spins", "finite"), limits, 0
+    if most < LEAST_HEATING * temperature:
+        return None
     for hot in (min(temperature * 2.0**power, most) for power in range(1, MOST_DOUBLINGS + 1)):
         tracks = _visit(party, hot, curve)
         if runs_away(tracks, hot):

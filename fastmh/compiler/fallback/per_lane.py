@@ -123,10 +123,10 @@ class EachLaneArgs(Args):
 
 
 @allocating_kernel
-def each_lane(args: EachLaneArgs, first: int) -> None:
-    """Apply the function to each lane from the `first` that is not padding."""
+def each_lane(args: EachLaneArgs, n: int) -> None:
+    """Apply the function to each lane that is not padding. Only a negative n counts: it skips -n lanes."""
     function, extra = args.function
-    for lane in range(first, args.live):
+    for lane in range(max(0, -n), args.live):
         args.busy[0] = lane + 1
         put(args.output, lane, function(*(take(args.sources, args.copies, lane) + extra)))
     args.busy[0] = 0
@@ -149,4 +149,4 @@ def forgiving(args: ForgivingArgs, _: int) -> None:
             resume_failure(outcome)
         for element in range(len(args.output)):
             args.output[element, lane] = np.nan
-        outcome = attempt(args.each_lane, lane + 1)
+        outcome = attempt(args.each_lane, -(lane + 1))

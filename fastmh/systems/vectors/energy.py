@@ -1,11 +1,15 @@
 """A user's target as a compiled energy, with its starts and bounds checked."""
 
+import contextlib
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from fastmh.backend.args import Args, Array
+from fastmh.backend.kernel import attempt, kernel
+from fastmh.backend.routine import Routine
 from fastmh.compiler.clone import call_quietly
 from fastmh.compiler.compile import Bench, Compiled, as_given
 from fastmh.compiler.user import require_signature
@@ -54,6 +58,27 @@ def _require_number(result: np.ndarray) -> None:
         raise ValueError(
             f"the target returned an array of shape {result.shape}; it must return one number (a sum?)"
         )
+
+
+class BatchArgs(Args):
+    states: Array  # (state, coordinate)
+    energies: Array  # of each state; left as it is where the function fails
+    evaluate: Routine
+    inputs: Array  # of `evaluate`, flat, as (coordinate, lane)
+    output: Array
+
+
+@kernel
+def _evaluate(args: BatchArgs, _: int) -> None:
+    """Find the energies of many states, a vector of them at a time."""
+    lanes, (count, size) = args.output.size, args.states.shape
+    for first in range(0, count, lanes):
+        for lane in range(min(lanes, count - first)):
+            for i in range(size):
+                args.inputs[i * lanes + lane] = args.states[first + lane, i]
+        if attempt(args.evaluate, 0) == 0:
+            for lane in range(min(lanes, count - first)):
+                args.energies[first + lane] = args.output[lane]
 
 
 class Energy:
@@ -117,25 +142,23 @@ class Energy:
             raise
 
     def at(self, states: np.ndarray) -> np.ndarray:
-        """The energies of (n, size) states that no chain is in. Where compiled code fails they are NaN."""
+        """The energies of (n, size) states that no chain is in. Where the function fails they are NaN."""
         lanes = self.compiled.lanes if self.compiled.route == "recorded" else 1
         if self._bench is None:
-            array = Bench().scratch((*self.shape, lanes))
-            self._bench = array[0].reshape(self.size, lanes), *self.compiled.bind([array], Bench(), lanes)
-        inputs, routine, output = np.asarray(self._bench[0]), self._bench[1], np.asarray(self._bench[2])
+            inputs = Bench().scratch((*self.shape, lanes))
+            routine, output = self.compiled.bind([inputs], Bench(), lanes)
+            self._bench = routine, np.asarray(inputs).reshape(-1), np.asarray(output).reshape(-1)
+        routine, inputs, output = self._bench
         energies = np.full(len(states), math.inf)
-        allowed = np.flatnonzero(self.allows(states.reshape(-1, *self.shape)))
-        columns, found = states[allowed].T, np.empty(len(allowed))
-        with np.errstate(all="ignore"):
-            for first in range(0, len(allowed), lanes):
-                count = min(lanes, len(allowed) - first)
-                inputs[:, :count] = columns[:, first : first + count]
-                try:
-                    routine()
-                    found[first : first + count] = output.flat[:count]
-                except Exception:
-                    if self.compiled.route == "python":
-                        raise
-                    found[first : first + count] = math.nan
+        allowed = np.flatnonzero(self.allows(states.reshape(-1, *self.shape))) if len(states) else []
+        chosen, found = np.ascontiguousarray(states[allowed], float), np.full(len(allowed), math.nan)
+        if self.compiled.route != "python":
+            _evaluate(
+                BatchArgs(states=chosen, energies=found, evaluate=routine, inputs=inputs, output=output)
+            )()
+        for index, inputs[:] in enumerate(chosen if self.compiled.route == "python" else ()):
+            with contextlib.suppress(Exception), np.errstate(all="ignore"):
+                routine()
+                found[index] = output[0]
         energies[allowed] = found
         return energies

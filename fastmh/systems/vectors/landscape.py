@@ -4,39 +4,59 @@ import math
 
 import numpy as np
 
+from fastmh.free_directions import Direction, drifting, reduced
+from fastmh.systems.vectors.runaway import headings
 from fastmh.systems.vectors.system import Vectors
 
 # In units of a coordinate's reach.
-LEAST_JITTER, MOST_JITTER = 0.1, 10.0
+LEAST_JITTER, MOST_JITTER = 0.1, 20.0
+# A forbidden start is drawn again, each time this much nearer to its origin.
+SHRINKS = (1, 0.3, 0.1, 0.03, 0.01, 0)
 # The tails are examined this many reaches away, along at most this many axes and as many other directions.
 FAR, MOST_RAYS = 100.0, 16
+# No chain climbs this many T, in a run of any length, onto a plateau from which it would not come back.
+UNCLIMBABLE = 25.0
+# A state within this many widths of the start has not drifted off.
+NEAR = 10.0
 
 
 class Landscape:
     """States are flat here, as (state, coordinate)."""
 
-    def __init__(self, system: Vectors) -> None:
-        self._system, self._function = system, system.function
+    def __init__(self, system: Vectors, temperature: float) -> None:
+        self._system, self._function, self._temperature = system, system.function, temperature
         self.low, self.high = system.function.low.ravel(), system.function.high.ravel()
 
     def energies(self, states: np.ndarray) -> np.ndarray:
         """They are NaN wherever the function fails."""
-        try:
-            return self._function.at(states)
-        except Exception:
-            if len(states) <= 1:
-                return np.full(len(states), math.nan)
-            return np.concatenate([self.energies(state[None]) for state in states])
-
-    def reduced(self, states: np.ndarray) -> np.ndarray:
-        """The states without what the energy does not depend on."""
-        return states
+        return self._function.at(states.reshape(-1, self._system.size)).reshape(states.shape[:-1])
 
     def reach(self, states: np.ndarray) -> np.ndarray:
         """The distance along each coordinate within which another well would be no surprise."""
         return np.abs(states) + np.maximum(1, 10 * self._system.widths.min(0))
 
-    def jitter(self, states: np.ndarray, rng: np.random.Generator, shrink: float) -> np.ndarray:
+    def starts(self, origins: np.ndarray, tries: int, rng: np.random.Generator) -> np.ndarray:
+        """An allowed state about each origin. The first are the most promising of many `tries`.
+
+        Those lie lower than their origin, or behind a ridge, so they are likely to be in another well.
+        """
+        count, states = len(origins), origins.copy()
+        wanting = np.ones(count, bool)
+        for shrink in SHRINKS:
+            states[wanting] = self._jitter(origins[wanting], rng, shrink)
+            wanting[wanting] = ~np.isfinite(self.energies(states[wanting]))
+        about = np.resize(origins, (tries, origins.shape[1]))
+        tried = self._jitter(about, rng, 1.0)
+        there, *nearer = self.energies(about + np.array([1, 0.93, 0.55])[:, None, None] * (tried - about))
+        ceiling = np.fmax(np.fmax(*nearer), np.resize(self.energies(origins), tries))
+        promising = np.flatnonzero(np.isfinite(there) & (there < ceiling - self._temperature))
+        # The lowest may all be in one well, so half are taken as they come.
+        lowest = promising[np.argsort(there[promising], kind="stable")]
+        picked = list(dict.fromkeys([*lowest[: 1 + count // 6], *promising[:count]]))[: 1 + count // 3]
+        states[: len(picked)] = tried[picked]
+        return states
+
+    def _jitter(self, states: np.ndarray, rng: np.random.Generator, shrink: float) -> np.ndarray:
         """Random states within the bounds, about these. A `shrink` below 1 draws them in."""
         low, high, count = self.low, self.high, len(states)
         size = LEAST_JITTER * (MOST_JITTER / LEAST_JITTER) ** rng.random((count, 1))
@@ -59,31 +79,42 @@ class Landscape:
     def falls_for_ever(self, start: np.ndarray, states: np.ndarray, energies: np.ndarray) -> np.ndarray:
         """Whether the energy goes on down the straight line from the start through each of these states."""
         falls = np.ones(len(states), bool)
-        for factor in (30, 1e3, 1e6):
+        # A function with loops may take long at such distances.
+        for factor in (30, 1e3, 1e6)[: 3 if self._function.compiled.recorded else 2]:
             further = self.energies(start + factor * (states[falls] - start))
             # An overflow may give NaN in place of -inf.
             falls[falls] = (further < energies[falls]) | (np.isnan(further) & (factor > 30))
         return falls
 
-    def hottest(self, states: np.ndarray, temperature: float) -> float:
-        """A temperature at which chains like these are still held. Student's t, for one, has no other.
+    def are_adrift(self, start: np.ndarray, states: np.ndarray) -> np.ndarray:
+        """Whether each state lies on a plateau that goes on for ever, as an atom that has evaporated does."""
+        widths, adrift = self._system.widths.min(0), np.zeros(len(states), bool)
+        travels = np.where(np.where(states > start, self.high, self.low) ** -2.0 == 0, states - start, 0)
+        if len(far := np.flatnonzero(np.any(np.abs(travels) > NEAR * widths, axis=1))):
+            ways = [headings(travel, widths) for travel in travels[far]]
+            owners = np.repeat(far, [len(each) for each in ways])
+            further = self.energies(
+                states[owners] + np.array([0, 0.7, 3.1, 13])[:, None, None] * np.concatenate(ways)
+            )
+            adrift[owners[np.ptp(further, axis=0) < self._temperature / 2]] = True
+        return adrift
+
+    def hottest(self, states: np.ndarray, free: list[Direction]) -> float:
+        """A temperature at which chains like these are still held, as heavy tails and plateaus may not be.
 
         Far out along a ray in k unbounded coordinates, the volume grows as the k-th power of the distance.
         """
-        centre, extent = np.median(states, axis=0), np.ptp(states, axis=0) + 1e-300
-        rng, reach = np.random.default_rng(0), np.maximum(self.reach(centre), extent)
+        centre, temperature, rng = states[0], self._temperature, np.random.default_rng(0)
         axes = rng.permutation(len(centre))[:MOST_RAYS, None] == np.arange(len(centre))
-        rays = np.concatenate([axes, rng.normal(size=(MOST_RAYS, len(centre)))])
-        rays = np.concatenate([rays, -rays])
-        rays *= np.where(rays > 0, self.high == math.inf, self.low == -math.inf)
-        rays = rays[rays.any(1)] * FAR * reach
-        near, far = self.energies(centre + rays / 10), self.energies(centre + rays)
-        usual = np.nanmedian(self.energies(states[:: -(-len(states) // 16)]))
-        # The energy must outgrow the entropy, both on the way out and over the last factor of ten.
-        entropies = (
-            np.log(np.maximum(np.abs(rays) / extent, 1)).sum(1),
-            math.log(10) * np.count_nonzero(rays, 1),
+        rays = np.concatenate(
+            [axes, rng.choice([-1, 1], (MOST_RAYS, len(centre))) * rng.uniform(0.5, 1, len(centre))]
         )
-        limits = np.append(far - usual, far - near) / np.concatenate(entropies)
-        # Where it does not even at this temperature, there is a free direction or a plateau.
-        return float(temperature + limits.min(initial=math.inf, where=limits > temperature)) / 2
+        rays = np.concatenate([rays, -rays]) * FAR * np.maximum(self.reach(centre), np.ptp(states, axis=0))
+        rays *= np.where(rays > 0, self.high == math.inf, self.low == -math.inf)
+        rays *= ~drifting([each for each in free if each["period"] != 0], centre.shape)
+        rays = rays[np.abs(reduced(rays, free)).max(1) > 1e-9 * np.abs(rays).max(1)]
+        near, far = self.energies(centre + rays / 10), self.energies(centre + rays)
+        improper = (far - near) / (math.log(10) * np.count_nonzero(rays, axis=1))
+        plateau = (far - np.nanmedian(self.energies(states[:: -(-len(states) // 16)]))) / UNCLIMBABLE
+        limits = np.where(improper > temperature, (temperature + improper) / 2, plateau)
+        return float(np.nanmin(limits, initial=math.inf))

@@ -33,15 +33,12 @@ class Probe:
     def __call__(self, states: np.ndarray) -> np.ndarray:
         """NaN where the function fails: no chain has asked for these states."""
         flat = states.reshape(-1, self.size)
-        try:
-            values = self.energy.at(flat) if self.real else self._one_by_one(flat)
-        except Exception:
-            values = self._one_by_one(flat)
+        values = self.energy.at(flat) if self.real else self._whole_numbers(flat)
         return values.reshape(states.shape[:-1]) / self.temperature
 
-    def _one_by_one(self, states: np.ndarray) -> np.ndarray:
+    def _whole_numbers(self, states: np.ndarray) -> np.ndarray:
         values = np.empty(len(states))
-        for index, state in enumerate(states if self.real else np.round(states)):
+        for index, state in enumerate(np.round(states)):
             try:
                 values[index] = self.energy.of(as_given(state.astype(self.dtype).reshape(self.energy.shape)))
             except Exception:

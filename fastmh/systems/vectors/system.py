@@ -18,7 +18,7 @@ from fastmh.core.mover import Mover
 from fastmh.core.problem import Problem
 from fastmh.core.system import Facts, System, column
 from fastmh.errors import EnergyError
-from fastmh.free_directions import Direction, reduced
+from fastmh.free_directions import Direction
 from fastmh.simd import LANES
 from fastmh.systems.vectors.energy import Energy
 from fastmh.systems.vectors.trial import Trial
@@ -121,16 +121,6 @@ class Vectors(System):
     def widths(self) -> np.ndarray:
         """(temperature, coordinate): a first guess at how far each coordinate can move on its own."""
         return self.wandering.widths
-
-    def canonical(self, states: np.ndarray) -> np.ndarray:
-        """States (..., *shape) with free translations taken out, and periodic coordinates wrapped about 0.
-
-        Two states are the same up to those if the canonical form of their *difference* is small. The first
-        call probes the energy around the start; after that it costs a copy when nothing is free.
-        """
-        flat = np.reshape(states, (-1, self.size))
-        free = self.wandering.freedom.directions if self.wandering.probes else []
-        return reduced(flat, free).reshape(np.shape(states))
 
     def free_directions(self, final: Callable[[], np.ndarray]) -> list[Direction]:
         states = final()

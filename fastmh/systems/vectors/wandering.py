@@ -3,7 +3,6 @@
 Nothing is probed until chains or steps have outgrown the widths, so a confined target pays next to nothing.
 """
 
-import contextlib
 import functools
 import math
 from typing import Any
@@ -21,8 +20,8 @@ from fastmh.systems.vectors.widths import probe_widths
 
 # In widths. Sixteen draws of a Gaussian span under 8, and wells that are seldom left lie over 10 apart.
 STRAYED, FAR_APART = 10.0, 100.0
-# Scouts are heated up to 1e4 times above the temperature that their widths are for.
-HEATED = 100.0
+# Scouts are heated up to 1e6 times above the temperature that their widths are for.
+HEATED = 1000.0
 FEW_CHAINS = 4
 TRIED_PROPOSALS = 64
 
@@ -51,11 +50,10 @@ class Wandering:
     @functools.cached_property
     def widths(self) -> np.ndarray:
         """(temperature, coordinate)"""
-        widths = np.ones(self._energy.size)
-        # No chain has asked for a state that the function refuses here.
-        with contextlib.suppress(Exception):
-            if self._starts.dtype == float:
-                widths = probe_widths(self._energy, self._origin[0], self._coldest)
+        real = self._starts.dtype == float
+        widths = (
+            probe_widths(self._energy, self._origin[0], self._coldest) if real else np.ones(self._energy.size)
+        )
         return np.sqrt(self._problem.temperatures / self._coldest)[:, None] * widths
 
     @functools.cached_property
