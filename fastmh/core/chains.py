@@ -52,7 +52,8 @@ def anywhere(mask: Value, wide: Value) -> Value:
 def copy_where(mask: Value, source: Memory, destination: Memory) -> None:
     """Copy the states of the chains that `mask` chooses."""
     with source.each_vector() as i:
-        destination.store(i, select(mask, source.load(i, LANES), destination.load(i, LANES)))
+        chosen = source.load(i, LANES).astype(destination.dtype)
+        destination.store(i, select(mask, chosen, destination.load(i, LANES)))
 
 
 @lanewise

@@ -66,6 +66,7 @@ class Energy:
         )
         self.form, self.shape, self.size = target.form, starts.shape[1:], starts[0].size
         self.target, self.reads_bookkeeping = target, len(further) > 0
+        self.dtype = starts.dtype  # of the states that the compiled function is given
         self.bounded = problem.bounds is not None
         self.low, self.high = _bounds(problem.bounds, self.shape)
         for state in starts[~self.allows(starts)]:

@@ -63,7 +63,7 @@ class Vectors(System):
         self.function, self.starts, self.shape, self.size = function, starts, function.shape, function.size
         self.facts = Facts("function", route=self.functions.adopt(function.compiled, self._compare).route)
         self.x = self.packed(fields, "x", Role.STATE, starts.dtype)
-        self.y = self.packed(fields, "y", Role.SCRATCH, starts.dtype)
+        self.y = self.packed(fields, "y", Role.SCRATCH, function.dtype)
         fields.set_by_chain(self.shaped(self.x), starts)
         self.bookkeeping = [
             fields.add(f"bookkeeping{index}", (*part.shape[1:], self.lanes), part.dtype, Role.STATE)
