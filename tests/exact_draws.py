@@ -88,6 +88,9 @@ def exact_draws(call, temperature, count, rng):
         return _pair(target, temperature, count, rng)
     if isinstance(target, models.Finite):
         return _among(np.arange(target.size), target.energies, temperature, count, rng)
+    if (values := getattr(call.get("move"), "values", None)) is not None:
+        states = functions.listed_states(len(start), values)
+        return _among(states, np.array([target(state) for state in states]), temperature, count, rng)
     if target is functions.wells:
         return _wells(len(start), temperature, count, rng)
     if target is functions.gaussian:

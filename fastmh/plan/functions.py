@@ -9,10 +9,12 @@ from fastmh.compiler.capture import Capture
 from fastmh.core.problem import Problem
 from fastmh.moves._own import OwnMove
 from fastmh.moves.base import Move
+from fastmh.plan import listed_values
 from fastmh.plan.own_states import OwnStates
 from fastmh.run.simulation import Plan
 from fastmh.simd import LANES
 from fastmh.systems.vectors.energy import Energy, start_states
+from fastmh.systems.vectors.listed import ListedEnergy
 from fastmh.systems.vectors.system import Vectors
 
 # A function that numba calls chain by chain gains nothing from lanes once it reads this many numbers.
@@ -27,9 +29,12 @@ COLDEST = 1e-7
 
 
 def plan_function(problem: Problem) -> Plan:
-    given = problem.moves or []
+    given, values = problem.moves or [], listed_values.listed_values(problem)
+    if values is not None:
+        problem = listed_values.with_listed_starts(problem, values)
     # In random order, chains in one vector would have to visit the same coordinates.
     apart = any(getattr(move, "order", None) == "random" for move in given)
+    few = problem.chains and problem.chains * len(problem.temperatures) < 3
     if any(isinstance(move, OwnMove) for move in given):
         states = OwnStates(problem)
         in_lanes = not apart and _own_moves_suit_lanes(problem, states.starts)
@@ -37,9 +42,14 @@ def plan_function(problem: Problem) -> Plan:
         in_lanes &= energy.compiled.route == "recorded"
         chains, lanes = _chains_and_lanes(problem, energy) if in_lanes else (problem.chains or 4, 1)
         temperature_range = functools.partial(states.temperature_range, energy)
+    elif values is not None:
+        starts = start_states(problem)
+        energy = ListedEnergy(problem, starts, 1 if few or apart else LANES, values)
+        system = functools.partial(Vectors, function=energy, starts=starts)
+        chains, lanes = _chains_and_lanes(problem, energy)
+        temperature_range = functools.partial(listed_values.temperature_range, energy, starts[0])
     else:
         starts = start_states(problem).astype(float)
-        few = problem.chains and problem.chains * len(problem.temperatures) < 3
         energy = Energy(problem, starts, 1 if few or apart else LANES)
         system = functools.partial(Vectors, function=energy, starts=starts)
         chains, lanes = _chains_and_lanes(problem, energy)
@@ -55,7 +65,7 @@ def plan_function(problem: Problem) -> Plan:
         first_round=first_round,
         swap_interval=swap_interval,
         keeps_states=True,
-        polishes=True,
+        polishes=values is None,
     )
 
 

@@ -1,5 +1,7 @@
 """Users' functions, under each move."""
 
+import itertools
+
 import numpy as np
 
 from fastmh import moves
@@ -31,6 +33,30 @@ def gaussian(x):
 
 def slope(x):
     return x[0] + 2 * x[1]
+
+
+def open_chain(s):
+    return -np.sum(s[1:] * s[:-1]) - 0.3 * np.sum(s)
+
+
+def looked_up(s):
+    return PRECISION[s[0], s[1]] / 50 + 0.4 * s[2] * s[1]
+
+
+def listed_states(size, values):
+    return np.array(list(itertools.product(values, repeat=size)))
+
+
+def on_values(name, target, size, values, **options):
+    def exact(temperature):
+        states = listed_states(size, values)
+        energies = np.array([target(state) for state in states])
+        weights = np.exp(-energies / temperature)
+        return {"energy": weights @ energies / weights.sum(), "states": weights @ states / weights.sum()}
+
+    move = moves.SingleSite(values=values, **options)
+    call = {"target": target, "start": np.full(size, values[0]), "move": move}
+    return Case(name, lambda: call, exact, temperature=1.5, draws=5000, cap=0.04)
 
 
 def on_wells(name, size=3, draws=20_000, **arguments):
@@ -71,6 +97,10 @@ CASES = [
     on_wells("single coordinates", size=12, draws=10_000, move=moves.SingleSite()),
     on_wells("single coordinates at random", size=12, draws=10_000, move=moves.SingleSite("random")),
     on_slope("bounded single coordinates", move=moves.SingleSite()),
+    on_wells("single coordinates of a given scale", move=moves.SingleSite(scale=0.8)),
+    on_values("two values", open_chain, 10, [-1, 1]),
+    on_values("uneven values at random", open_chain, 4, [-0.7, 0.1, 1.0], order="random"),
+    on_values("values that index", looked_up, 3, [0, 1, 2]),
     on_wells("trajectories", move=moves.Hamiltonian()),
     on_wells("trajectories of one chain", draws=60_000, move=moves.Hamiltonian(), chains=1),
     on_gaussian("correlated trajectories", move=moves.Hamiltonian()),

@@ -64,6 +64,11 @@ CASES = [
         Particles(2, square_well, 1.6, box=3.2, dim=2, types=[0, 1]),
         move=moves.SingleSite(order="random"),
     ),
+    on_pair(
+        "a Morse pair with a given step",
+        Particles(2, morse, 1.6, box=[3.2, 3.3, 3.5], shift=True),
+        move=moves.SingleSite(scale=0.5),
+    ),
     Case(
         "a gas with a tail, at constant pressure",
         lambda: {"target": Particles(6, far_repulsion, 0.1, density=0.5, tail=True, pressure=0.7)},

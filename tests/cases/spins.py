@@ -32,5 +32,6 @@ CASES = [
     row("Potts by default", POTTS, None),
     row("XY sweeps and over-relaxation", XY, [SWEEP, moves.Overrelax()]),
     row("Heisenberg sweeps and Wolff", HEISENBERG, [SWEEP, moves.Wolff()]),
+    row("Heisenberg sweeps of a given scale", HEISENBERG, moves.SingleSite(scale=1.2)),
     row("phi4 by default", PHI4, None),
 ]

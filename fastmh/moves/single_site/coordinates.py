@@ -1,6 +1,7 @@
 """Moving one coordinate of a function's state at a time, and evaluating only the terms that it touches."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,27 @@ import numpy as np
 from fastmh.backend.args import Args, Array, Static
 from fastmh.backend.kernel import call, kernel
 from fastmh.backend.routine import Routine
-from fastmh.core.accept import Acceptance, accepts, count, next_threshold
+from fastmh.core.accept import Acceptance, accepts, count, next_threshold, skips
 from fastmh.core.chains import add_to_chains, copy_all, load_chains, one_per_chain, store_chains
-from fastmh.core.fields import Role
+from fastmh.core.fields import Fields, Role
 from fastmh.core.mover import Mover
 from fastmh.core.tuning import StepSize, Window, walk_acceptance
+from fastmh.models.spaces.listed import Listed
 from fastmh.moves._step_matrix.tuner import LARGEST_STEP
-from fastmh.simd import any_set, fma, lane_of, load_streams, next_bits, select, splat, store_streams, uniform
+from fastmh.simd import (
+    any_set,
+    convert,
+    fma,
+    lane_of,
+    lanewise,
+    load_streams,
+    next_bits,
+    select,
+    splat,
+    store_streams,
+    uniform,
+)
+from fastmh.simd.value import Value
 from fastmh.systems.vectors.system import Vectors
 from fastmh.systems.vectors.trial import Trial, require_usable
 
@@ -22,6 +37,29 @@ from fastmh.systems.vectors.trial import Trial, require_usable
 WIDTH = math.sqrt(12)
 # The cost of one attempt apart from its terms, in vector operations: random numbers, a threshold and calls.
 ATTEMPT_COST = 60
+
+
+class UniformStep(Args):
+    scale: Array  # the standard deviation of each coordinate's step
+
+
+@lanewise
+def _step(move: Any, i: Value, old: Value, bits: Value, wide: Value) -> Value:
+    return fma(uniform(bits) - 0.5, load_chains(move.scale, i, wide) * WIDTH, old)
+
+
+class OtherValue(Args):
+    # `Space` describes these two.
+    propose: Static[Callable[..., Any]]
+    parameters: Any
+    may_cycle: bool
+    rule: int
+
+
+@lanewise
+def _other_value(move: Any, i: Value, old: Value, bits: Value, wide: Value) -> Value:
+    (new,) = move.propose((old,), None, move.parameters, (bits,))
+    return select(skips(bits, move.rule) & move.may_cycle, math.nan, new)
 
 
 class SweepArgs(Args):
@@ -32,7 +70,9 @@ class SweepArgs(Args):
     at_random: Static[bool]
     local: bool  # whether `terms` gives only the terms of one coordinate, and not the whole energy
     terms: Routine  # called with a coordinate, it fills `trial.energy`
-    scale: Array  # the standard deviation of each coordinate's step
+    move: Args
+    # propose(move, coordinate, old value, random bits, wide) gives a new value, or NaN to pass it over.
+    propose: Static[Callable[..., Any]]
     hits: Array  # the accepted steps of each coordinate
     streams: Array
 
@@ -52,8 +92,8 @@ def _sweep(args: SweepArgs, steps: int) -> None:
                 i = int(lane_of(uniform(bits), 0) * args.size)
             limit, streams = next_threshold(acceptance, streams)
             bits, streams = next_bits(streams)
-            old = load_chains(y, i, wide)
-            new = fma(one_per_chain(uniform(bits), wide) - 0.5, load_chains(args.scale, i, wide) * WIDTH, old)
+            old = convert(load_chains(y, i, wide), np.float64)
+            new = args.propose(args.move, i, old, one_per_chain(bits, wide), wide)
             inside = (new >= load_chains(trial.low, i, wide)) & (new <= load_chains(trial.high, i, wide))
             if not any_set(inside):
                 continue
@@ -93,27 +133,62 @@ class CoordinateSteps(StepSize):
         return window.acceptance(self.fields) * jumps / self.cost
 
 
-def bind(system: Vectors, mover: Mover, at_random: bool) -> Routine:
-    compiled, size, fields = system.function.compiled, system.size, mover.fields
+def local_terms(system: Vectors, fields: Fields) -> tuple[Routine, float] | None:
+    """A routine for the terms that coordinate n touches, and a sweep's cost in total energies."""
+    compiled, size = system.function.compiled, system.size
+    if not (program := compiled.recorded and compiled.recorded.local(size)):
+        return None
+    output: Any = system.trial.energy
+    terms = compiled.program_routine(program, "local", [system.shaped(system.y)], output, fields)
+    return terms, 1 + (2 * program.cost + ATTEMPT_COST * size) / system.function.cost
+
+
+def _uniform_step(system: Vectors, mover: Mover, given: float | None, cost: float) -> UniformStep:
+    fields = mover.fields
     scale, limits = system.packed(fields, "scale", Role.OWN), (1 / LARGEST_STEP, LARGEST_STEP)
+    if given is not None:
+        scale[...] = given
+        mover.info["scale"] = [[given] * system.size] * system.slots.temperatures
+        return UniformStep(scale=scale)
     steps = mover.tuner = CoordinateSteps(
         fields, mover.rule, system.shaped(scale), 2.38 * system.widths, limits, walk_acceptance(1, mover.rule)
     )
-    terms, steps.cost = system.trial.evaluate, float(size)
-    if program := compiled.recorded and compiled.recorded.local(size):
-        output: Any = system.trial.energy
-        terms = compiled.program_routine(program, "local", [system.shaped(system.y)], output, fields)
-        steps.cost = 1 + (2 * program.cost + ATTEMPT_COST * size) / system.function.cost
-    mover.info = {"local": bool(program)}
+    steps.cost = cost
+    return UniformStep(scale=scale)
+
+
+def _listed_step(system: Vectors, mover: Mover, values: np.ndarray, at_random: bool) -> OtherValue:
+    space = Listed(values.astype(float))
+    # In random order only a flat energy can cycle: every step would flip an even number, or every step an odd.
+    may_cycle = not at_random or len(np.unique(system.function.compiled.on_examples())) == 1
+    return OtherValue(
+        propose=space.propose, parameters=space.parameters, may_cycle=may_cycle, rule=mover.rule
+    )
+
+
+def bind(
+    system: Vectors, mover: Mover, at_random: bool, scale: float | None, values: np.ndarray | None
+) -> Routine:
+    size, fields, trial = system.size, mover.fields, system.trial
+    local = local_terms(system, fields)
+    terms, cost = local or (trial.evaluate, float(size))
+    mover.info = {"local": bool(local)}
+    if system.x.dtype == bool:
+        # In a vector a boolean is a bit, and in memory a byte.
+        trial = Trial(**{name: each.view(np.uint8) if name in ("x", "y") else each
+                         for name, each in vars(trial).items() if name != "_entry"})  # fmt: skip
     args = SweepArgs(
         acceptance=mover.acceptance,
-        trial=system.trial,
+        trial=trial,
         energy=system.energy,
         size=size,
         at_random=at_random,
-        local=bool(program),
+        local=bool(local),
         terms=terms,
-        scale=scale,
+        move=_uniform_step(system, mover, scale, cost)
+        if values is None
+        else _listed_step(system, mover, values, at_random),
+        propose=_step if values is None else _other_value,
         hits=fields.tally("hits", shape=(size,)),
         streams=fields.streams(),
     )

@@ -12,6 +12,7 @@ from fastmh.backend.kernel import call
 from fastmh.backend.routine import Routine
 from fastmh.core.mover import Mover
 from fastmh.core.one_at_a_time import OneAtATime, one_at_a_time
+from fastmh.models.particles import Particles
 from fastmh.moves._uniform_steps import uniform_steps
 from fastmh.simd import inline
 from fastmh.systems.particles.cells import point_at, put_at
@@ -34,6 +35,7 @@ class SweepArgs(Args):
     kinds: int
     hard: Static[bool]  # whether any pair within the cutoff is forbidden, so that there is nothing to sum
     step: Array  # the greatest displacement along an axis, in mean spacings
+    tuned: bool  # whether the step says how far a particle can move freely
     at_random: bool
     order: Array  # of the particles in a sweep
     # Given the number of pairs found, these return what the move adds to each sum, if that is kept.
@@ -48,7 +50,9 @@ def _begin(move: SweepArgs) -> None:
     """Sort the particles into cells. In an ordered sweep, none can drift by more than one step."""
     state, near = move.state, move.near
     call(near.sort, 0)
-    state.free_path[0], near.reach[0], move.largest[0] = move.step[0], state.cutoff, 0.0
+    near.reach[0], move.largest[0] = state.cutoff, 0.0
+    if move.tuned:
+        state.free_path[0] = move.step[0]
     near.cells.drift[0] = 0.0 if move.at_random else move.step[0] * spacing(state)
 
 
@@ -109,10 +113,24 @@ def _end(move: SweepArgs) -> None:
         state.virial[0] = as_number(call(state.total_virial, 0))
 
 
-def bind(system: ParticleSystem, mover: Mover, at_random: bool) -> Routine:
+def _in_spacings(scale: float, model: Particles) -> float:
+    """The greatest displacement of a uniform step with this standard deviation."""
+    return scale * 3**0.5 / (model.box.prod() / model.size) ** (1 / model.dim)
+
+
+def outruns_cells(scale: float | None, model: Particles) -> bool:
+    """Whether a given step is so long that its search must look at all pairs."""
+    return scale is not None and _in_spacings(scale, model) > LONGEST_STEP
+
+
+def bind(system: ParticleSystem, mover: Mover, at_random: bool, scale: float | None) -> Routine:
     grid, fields, hard = system.grid, mover.fields, system.model.is_hard
     longest = system.model.box.max() / 2 / system.spacing if grid.all_pairs else LONGEST_STEP
     step, random = uniform_steps(mover, system.state.free_path[0, 0], longest, ACCEPTANCE)
+    if scale is not None:
+        # A step of half the box already reaches every point.
+        step[...] = fixed = min(_in_spacings(scale, system.model), longest)
+        mover.tuner, mover.info = None, {"step": [float(fixed)] * system.slots.temperatures}
     # A sweep goes through the cells as they were at the start, which keeps neighbours in the cache. An order
     # that followed the state would be biased.
     order = fields.add("order", (grid.size,), np.uint32)
@@ -125,6 +143,7 @@ def bind(system: ParticleSystem, mover: Mover, at_random: bool) -> Routine:
         kinds=grid.kinds,
         hard=hard,
         step=step,
+        tuned=scale is None,
         at_random=at_random,
         order=order,
         energy_rise=None if hard else system.potential.rise("energy", grid.found),

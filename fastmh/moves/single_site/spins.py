@@ -59,9 +59,15 @@ def _settle(move: Any, lane: Value, accept: Value, change: tuple[Value, Spin, Sp
     put(move.tables.spins, position, accept, new, old)
 
 
-def bind(system: Sites, mover: Mover, at_random: bool) -> Routine:
+def bind(system: Sites, mover: Mover, at_random: bool, given: float | None) -> Routine:
     space, scale = system.space, mover.fields.add("scale", (system.lanes,))
-    if isinstance(space, Continuous):
+    if given is not None:
+        if not isinstance(space, Continuous):
+            raise ValueError(f"SingleSite(scale={given}) is for continuous spins; here use SingleSite()")
+        # A space takes the width of a uniform step, and turns a unit vector by twice that angle.
+        scale[...] = given * np.sqrt(12) / (2 if space.name == "sphere" else 1)
+        mover.info = {"scale": [given] * system.slots.temperatures}
+    elif isinstance(space, Continuous):
         first, limits = 3 * np.sqrt(system.problem.temperatures), (1e-60, space.largest_scale)
         wanted = walk_acceptance(space.dimension, mover.rule)
         mover.tuner = StepSize(mover.fields, mover.rule, scale, first, limits, wanted)
