@@ -39,7 +39,9 @@ class OwnStates:
         if self.is_tuple:
             problem = dataclasses.replace(problem, starts=[start[0] for start in given])
         self.starts = start_states(problem)
-        if len(self.own) < len(self.moves):
+        if any(
+            not isinstance(move, OwnMove) and getattr(move, "values", None) is None for move in self.moves
+        ):
             self.starts = self.starts.astype(float)
         # A move may give floats only once another has made the state real, so each is asked several times.
         for index in self.own * len(self.own):

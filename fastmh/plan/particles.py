@@ -11,6 +11,7 @@ from fastmh.ensembles.weights import Canonical, Isobaric
 from fastmh.memory import require_memory
 from fastmh.models.particles import BALL, CLOSE_PACKING, Particles, wrapped
 from fastmh.moves._volume import Volume
+from fastmh.moves.single_site.particles import outruns_cells
 from fastmh.run.simulation import Plan
 from fastmh.systems.particles.crystal import BASIS, Lattice, lattice_steps, neighbour_distance
 from fastmh.systems.particles.overlaps import separator
@@ -55,9 +56,10 @@ def plan_particles(problem: Problem) -> Plan:
         slots * model.size * BYTES_PER_PARTICLE, f"{model.size} particles", "use fewer, or fewer chains"
     )
     chosen, isobaric = problem.moves or [moves.SingleSite()], model.pressure is not None
+    far = any(outruns_cells(move.scale, model) for move in chosen if isinstance(move, moves.SingleSite))
     system = functools.partial(
         ParticleSystem,
-        cells=choose_grid(model.size, model.box, model.cutoffs.max()),
+        cells=(1, 1, 1) if far else choose_grid(model.size, model.box, model.cutoffs.max()),
         place=_place_by_default if problem.starts is None else _place_as_given,
         measures_pressure=not problem.annealing,
         # Any other move, even one that derives from this, may change the positions and not the virial.
