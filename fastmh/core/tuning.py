@@ -1,6 +1,6 @@
 """What a tuner is, and the one that steers a step size towards the acceptance rate that suits it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -79,7 +79,8 @@ def step_factor(accepted: np.ndarray, proposed: Any, wanted: Any, rule: int) -> 
 class StepSize(Tuner):
     """A step for each temperature, or an array of them, which kernels read from `array`, lane last.
 
-    `fields` are the move's own. The step starts at `first`, and stays within `limits`.
+    `fields` are the move's own. The step starts at `first`, and stays within `limits`. `shorten` may
+    hold the tuned steps further back.
     """
 
     def __init__(
@@ -95,6 +96,7 @@ class StepSize(Tuner):
         super().__init__()
         self.fields, self.rule, self.array = fields, rule, array
         self.limits, self.wanted, self.name = limits, wanted, name
+        self.shorten: Callable[[np.ndarray], np.ndarray] = np.asarray
         self._set(np.broadcast_to(first, (fields.slots.temperatures, *np.shape(first)[1:])))
 
     def _set(self, steps: np.ndarray) -> None:
@@ -106,4 +108,5 @@ class StepSize(Tuner):
         return window.increase(self.fields, "accepted"), window.increase(self.fields, "proposed")
 
     def tune(self, window: Window) -> None:
-        self._set(self.memory[self.name] * step_factor(*self.counts(window), self.wanted, self.rule))
+        factor = step_factor(*self.counts(window), self.wanted, self.rule)
+        self._set(self.shorten(self.memory[self.name] * factor))

@@ -100,6 +100,17 @@ def reshape(
     return factor * (spread * np.sqrt(np.mean(spread**-2.0))), False
 
 
+def shortened(factor: np.ndarray, directions: np.ndarray, longest: float) -> np.ndarray:
+    """A Cholesky factor whose steps along these columns are at most `longest`, and otherwise the same."""
+    axes = np.linalg.qr(directions)[0]
+    left, lengths, right = np.linalg.svd(axes.T @ factor, full_matrices=False)
+    if lengths[0] <= longest:
+        return factor
+    excess = axes @ (left * np.maximum(lengths - longest, 0)) @ right
+    lower = np.transpose(np.linalg.qr((factor - excess).T, "r"))
+    return lower * np.sign(np.diagonal(lower))
+
+
 def longest_axis(white: np.ndarray) -> float:
     """The deviation along the widest direction.
 

@@ -9,7 +9,9 @@ from fastmh.core.mover import Mover
 from fastmh.core.tuning import Tuner, Window
 from fastmh.moves._step_matrix import shape
 from fastmh.moves._step_matrix.triangle import Triangle
+from fastmh.systems.vectors.free import LEVEL_STEP
 from fastmh.systems.vectors.system import Vectors
+from fastmh.systems.vectors.wandering import STRAYED
 
 # Steps stay between this and its inverse, so that their squares neither overflow nor vanish.
 LARGEST_STEP = 1e100
@@ -65,8 +67,40 @@ class StepMatrix(Tuner):
 
     def whitened(self, window: Window) -> list[np.ndarray]:
         """For each temperature, the window's states about each chain's mean, in units of a step."""
-        triples = zip(self.memory["factor"], window.samples["states"], self.memory["correlated"], strict=True)
+        samples = window.samples["states"]
+        whitened = self._whiten(samples)
+        if not self._drifts(window):
+            return whitened
+        # A hop to the next period says nothing of the target's shape. But a soft mode may span a period
+        # without any hop, and then wrapping would add jumps instead of removing them.
+        samples = samples.reshape(*samples.shape[:3], -1)
+        unwound = self._whiten(self.system.wandering.freedom.unwound(samples - samples[:, :, :1]))
+        spreads = [list(map(np.var, self.confined(window, each))) for each in (whitened, unwound)]
+        return [unwound[row] if wraps else whitened[row] for row, wraps in enumerate(np.argmin(spreads, 0))]
+
+    def _whiten(self, samples: np.ndarray) -> list[np.ndarray]:
+        triples = zip(self.memory["factor"], samples, self.memory["correlated"], strict=True)
         return [shape.whiten(*triple) for triple in triples]
+
+    def _drifts(self, window: Window) -> bool:
+        """Whether chains have gone far in this window, and there are free directions for them to go in."""
+        samples, wandering = window.samples["states"], self.system.wandering
+        travels = np.abs(samples[:, :, -1] - samples[:, :, 0]).reshape(*samples.shape[:2], -1)
+        far = np.any(travels > STRAYED * wandering.widths[:, None])
+        return bool(far and wandering.freedom.directions)
+
+    def confined(self, window: Window, whitened: list[np.ndarray]) -> list[np.ndarray]:
+        """Whitened states without their parts along flat directions, which have no width to measure."""
+        if not self._drifts(window) or not self.system.wandering.freedom.flat:
+            return whitened
+        freedom, found = self.system.wandering.freedom, []
+        flat = freedom.vectors(freedom.flat)
+        for factor, white in zip(self.memory["factor"], whitened, strict=True):
+            axes = np.linalg.qr(
+                flat / factor[:, None] if factor.ndim == 1 else np.linalg.solve(factor, flat)
+            )[0]
+            found.append(white - white @ axes @ axes.T)
+        return found
 
     def reshape(self, whitened: list[np.ndarray], growth: np.ndarray, worthwhile: float) -> None:
         """Fit the steps to these states, and multiply them by `growth`. See `shape.reshape` for the rest."""
@@ -75,3 +109,17 @@ class StepMatrix(Tuner):
             better, correlated[index] = shape.reshape(factor[index], white, correlated[index], worthwhile)
             if 1 / LARGEST_STEP < np.abs(better).max() * growth[index] < LARGEST_STEP:
                 factor[index] = better * growth[index]
+        self._limit()
+
+    def _limit(self) -> None:
+        """Where nothing resists a step, it would grow until the states had lost their digits."""
+        factor, wandering = self.memory["factor"], self.system.wandering
+        if np.all(self.deviations() <= LEVEL_STEP / 2 * wandering.widths):
+            return
+        for index in np.flatnonzero(self.memory["correlated"]) if wandering.freedom.oblique else ():
+            widths = wandering.widths[index][:, None]
+            free = wandering.freedom.vectors(wandering.freedom.oblique) / widths
+            factor[index] = widths * shape.shortened(factor[index] / widths, free, LEVEL_STEP / 2)
+        deviations = self.deviations()
+        shares = wandering.limit_steps(deviations) / deviations
+        factor *= shares if factor.ndim == 2 else shares[:, :, None]

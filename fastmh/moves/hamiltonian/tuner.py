@@ -69,7 +69,7 @@ class TrajectoryTuner(StepMatrix):
         growth = np.ones_like(old) if self.given else np.minimum(growth, room * old)
 
         widths = self.deviations() * np.sqrt([np.mean(white**2, axis=(0, 1)) for white in whitened])
-        ideal = np.array([PHASE * shape.longest_axis(white) for white in whitened])
+        ideal = np.array([PHASE * shape.longest_axis(white) for white in self.confined(window, whitened)])
         steps = np.minimum(np.minimum(ideal, 3 * old), room * old) / growth
         if self.partner is not None:
             # Compare mean squared jumps, in the target's widths, for the cost of one energy.

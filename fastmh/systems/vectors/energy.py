@@ -122,18 +122,20 @@ class Energy:
         if self._bench is None:
             inputs = Bench().scratch((*self.shape, lanes))
             self._bench = inputs[0].reshape(self.size, lanes), *self.compiled.bind([inputs], Bench(), lanes)
-        inputs, routine, output = self._bench
+        inputs, routine, output = np.asarray(self._bench[0]), self._bench[1], np.asarray(self._bench[2])
         energies = np.full(len(states), math.inf)
         allowed = np.flatnonzero(self.allows(states.reshape(-1, *self.shape)))
-        for first in range(0, len(allowed), lanes):
-            chosen = allowed[first : first + lanes]
-            inputs[:, : len(chosen)] = states[chosen].T
-            try:
-                with np.errstate(all="ignore"):
+        columns, found = states[allowed].T, np.empty(len(allowed))
+        with np.errstate(all="ignore"):
+            for first in range(0, len(allowed), lanes):
+                count = min(lanes, len(allowed) - first)
+                inputs[:, :count] = columns[:, first : first + count]
+                try:
                     routine()
-                energies[chosen] = output.reshape(-1)[: len(chosen)]
-            except Exception:
-                if self.compiled.route == "python":
-                    raise
-                energies[chosen] = math.nan
+                    found[first : first + count] = output.flat[:count]
+                except Exception:
+                    if self.compiled.route == "python":
+                        raise
+                    found[first : first + count] = math.nan
+        energies[allowed] = found
         return energies

@@ -1,6 +1,5 @@
 """States that are arrays of numbers, whose energy is a user's function."""
 
-import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -18,11 +17,13 @@ from fastmh.core.fields import Fields, Role, lanes_first
 from fastmh.core.mover import Mover
 from fastmh.core.problem import Problem
 from fastmh.core.system import Facts, System, column
+from fastmh.errors import EnergyError
+from fastmh.free_directions import Direction, reduced
 from fastmh.simd import LANES
 from fastmh.systems.vectors.energy import Energy
 from fastmh.systems.vectors.trial import Trial
+from fastmh.systems.vectors.wandering import Wandering
 from fastmh.systems.vectors.whole_state import WholeState, whole_state
-from fastmh.systems.vectors.widths import probe_widths
 
 # A proposal that rises by this many T is never accepted, whatever its exact energy.
 UNREACHABLE = 50
@@ -74,6 +75,7 @@ class Vectors(System):
         self.reads_bookkeeping = function.reads_bookkeeping
         self.further = self.bookkeeping if self.reads_bookkeeping else []  # the energy's other inputs
         self.trial = self._trial()
+        self.wandering = Wandering(problem, function, starts.reshape(len(starts), -1))
         self.energy[...] = self.recounted()
         self.require_allowed_starts()
 
@@ -115,12 +117,32 @@ class Vectors(System):
         )
         return whole_state(args)
 
-    @functools.cached_property
+    @property
     def widths(self) -> np.ndarray:
         """(temperature, coordinate): a first guess at how far each coordinate can move on its own."""
-        temperatures = self.problem.temperatures
-        widths = probe_widths(self.function, self.starts[0].reshape(-1), temperatures.min())
-        return np.sqrt(temperatures / temperatures.min())[:, None] * widths
+        return self.wandering.widths
+
+    def canonical(self, states: np.ndarray) -> np.ndarray:
+        """States (..., *shape) with free translations taken out, and periodic coordinates wrapped about 0.
+
+        Two states are the same up to those if the canonical form of their *difference* is small. The first
+        call probes the energy around the start; after that it costs a copy when nothing is free.
+        """
+        flat = np.reshape(states, (-1, self.size))
+        free = self.wandering.freedom.directions if self.wandering.probes else []
+        return reduced(flat, free).reshape(np.shape(states))
+
+    def free_directions(self, final: Callable[[], np.ndarray]) -> list[Direction]:
+        states = final()
+        return self.wandering.directions(states.reshape(*states.shape[:2], -1))
+
+    def runaway(self) -> str | None:
+        states = lanes_first(self.shaped(np.asarray(self.x))).reshape(-1, self.lanes, self.size)
+        for row in range(self.problem.shown):
+            mine = states[self.slots.live & (self.slots.temperature == row)]
+            if len(mine) and (message := self.wandering.runaway(mine, row)):
+                return message
+        return None
 
     def recounted(self) -> np.ndarray:  # type: ignore[override]
         self.y[...] = self.x
@@ -152,7 +174,12 @@ class Vectors(System):
     def energy_error(self, block: int, lane: int, energy: float, what: str) -> Exception:
         # Python may have an exception for this state, where compiled code has only NaN.
         call_quietly(self.function.compiled.user.python, self._inputs(self.x, block, lane))
-        return super().energy_error(block, lane, energy, what)
+        error = super().energy_error(block, lane, energy, what)
+        state = self.state_of(block, lane)
+        if energy == -math.inf and what != "the start" and self.wandering.has_overflowed(np.ravel(state)):
+            fall = "the chains run off without limit: the energy falls until it is -inf"
+            return EnergyError(f"{fall} at {state}, {self.wandering.advice()}", state)
+        return error
 
     def snapshot(self) -> tuple[list[Routine], Blocked]:
         return [], self.shaped(self.x)

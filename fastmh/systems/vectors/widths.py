@@ -6,6 +6,9 @@ from fastmh.systems.vectors.energy import Energy
 
 # Steps grow or shrink by this factor at a time, which covers 14 decades either way.
 STRIDE, MOST_STRIDES = 4.0, 24
+# An axis that stays flat is given up after this many, unless the function is recorded: a loop in it may take
+# one period off at a time. By then a Gaussian of deviation 1e12 has shown.
+MOST_FLAT_STRIDES = 9
 # Probing costs a few energies for each coordinate.
 MOST_COORDINATES = {"recorded": 1000, "numba": 100, "python": 100}
 
@@ -29,13 +32,24 @@ def probe_widths(energy: Energy, start: np.ndarray, temperature: float) -> np.nd
     widths, axes, centre = first.copy(), np.arange(start.size), energy.at(start[None])[0]
     bends = _bend(energy, start, centre, axes, widths) / temperature
     grows = bends < 1
-    for _ in range(MOST_STRIDES):
+    rounding = 1e-14 * abs(centre) / temperature
+    most_flat = MOST_STRIDES if energy.compiled.route == "recorded" else MOST_FLAT_STRIDES
+    silent = np.zeros(start.size, bool)
+    for stride in range(1, MOST_STRIDES + 1):
+        before = bends[axes]
         widths[axes] *= np.where(grows[axes], STRIDE, 1 / STRIDE)
         bends[axes] = _bend(energy, start, centre, axes, widths[axes]) / temperature
-        axes = axes[(bends[axes] < 1) == grows[axes]]
+        # An energy that has stopped bending is periodic or has levelled off. Its features are behind us.
+        stalled = axes[grows[axes] & (before > rounding) & (bends[axes] < np.minimum(1, 1.5 * before))]
+        widths[stalled], bends[stalled] = widths[stalled] / STRIDE, 1.0
+        silent[axes] = grows[axes] & (bends[axes] <= rounding) & (stride >= most_flat)
+        axes = axes[((bends[axes] < 1) == grows[axes]) & ~silent[axes]]
         if axes.size == 0:
             break
+    # A wall is still there further on, unlike an atom's image that a long stride happened to hit.
+    if (far := np.flatnonzero((widths > STRIDE**4 * first) & (bends > 1))).size:
+        silent[far] = _bend(energy, start, centre, far, 1.618 * widths[far]) / temperature < 0.5
     widths /= np.sqrt(np.clip(bends, STRIDE**-2, STRIDE**2))
     # An axis that is flat for ever, or a cliff at every scale, tells nothing.
-    widths[axes] = first[axes]
-    return widths
+    silent[axes] = True
+    return np.where(silent, first, widths)
