@@ -107,6 +107,7 @@ def bind(system: Vectors, mover: Mover, at_random: bool) -> Routine:
         fields, mover.rule, system.shaped(scale), 2.38 * system.widths, limits, walk_acceptance(1, mover.rule)
     )
     terms, steps.cost = system.trial.evaluate, sweep_cost(system.function)
+    steps.shorten = system.wandering.limit_steps
     if program := compiled.recorded and compiled.recorded.local(size):
         output: Any = system.trial.energy
         terms = compiled.program_routine(program, "local", [system.shaped(system.y)], output, fields)
