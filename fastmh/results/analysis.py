@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastmh.results.convergence import stuck_chains
+from fastmh.results.drift import with_drift, without_drift
 from fastmh.results.estimates import Estimate, Resampling, function_of_means, mean_of
 from fastmh.results.quantities import Quantity, recorded, resolve
 from fastmh.results.record import Record
@@ -41,7 +42,10 @@ class Analysis:
             quantity = resolve(self.record, what)
             if modulus:
                 quantity = Quantity([[Mapped(np.abs, series)] for (series,) in quantity.sources])
-            self._named[what, modulus] = self._evaluate(quantity)
+            found = self._evaluate(quantity)
+            self._named[what, modulus] = (
+                [with_drift(self.record, e) for e in found] if what == "states" else found
+            )
         return self._named[what, modulus]
 
     def derive(self, function: Callable[..., Any], what: Sequence[Any]) -> list[Estimate]:
@@ -64,6 +68,10 @@ class Analysis:
     def independent_stride(self) -> tuple[int, bool]:
         """The spacing of nearly independent states, and whether the run is long enough to know it."""
         states = recorded(self.record, "states")
+        if self.record.about.free:
+            internal = Analysis(without_drift(self.record), self.coupled)
+            internal.frozen = self.frozen
+            return internal.independent_stride()
         estimates, times = [], [1.0]
         for row, (mean, energy) in enumerate(
             zip(self.estimate("states"), self.estimate("energy"), strict=True)

@@ -7,6 +7,7 @@ import numpy as np
 
 from fastmh.results.autocorrelation import error_and_ess
 from fastmh.results.blocks import LEAST_DRAWS, reduce_series
+from fastmh.results.drift import without_drift
 from fastmh.results.record import Record
 from fastmh.results.series import Mapped, Series, narrow, tiles
 from fastmh.results.wells import unvisited_wells
@@ -44,6 +45,7 @@ def judge(record: Record, min_ess: float | None) -> Verdict:
     Without ``min_ess`` it looks at evenly spaced draws, some hundreds per chain, and leaves out large
     quantities once it has a doubt. The verdict's ``ess`` then speaks only of what it saw.
     """
+    record = without_drift(record, "the internal coordinates")
     about = record.about
     draws = record.draws["energy"].shape[2]
     if draws < LEAST_DRAWS:

@@ -79,6 +79,11 @@ class Estimate:
     tau: Any
     # One part for each temperature.
     _parts: Sequence[tuple[Resampling, np.ndarray]] = field(default=())
+    _drifts: Any = False  # which components have no mean, however long the run
+
+    @property
+    def _too_short(self) -> bool:
+        return bool(np.any(np.isinf(self.error) & np.logical_not(self._drifts)))
 
     @cached_property
     def replicates(self) -> np.ndarray:
@@ -96,7 +101,9 @@ class Estimate:
         value, error = np.ravel(self.value), np.ravel(self.error)
         places = np.arange(value.size).reshape(np.shape(self.value))
         text = np.array2string(places, formatter={"int": lambda i: with_error(value[i], error[i])})
-        return text + (" (? = the run is too short to know the error)" if np.isinf(error).any() else "")
+        if self._too_short:
+            return text + " (? = the run is too short to know the error)"
+        return text + (" (? = free to drift, so there is no mean)" if np.any(self._drifts) else "")
 
     def __repr__(self) -> str:
         return f"<Estimate {self}>"
@@ -186,10 +193,11 @@ def stacked(estimates: Sequence[Estimate]) -> Estimate:
 
 def warn_if_unknown(result: Estimate, what: str) -> Estimate:
     """Call this straight from a public function, so that the warning points at the user's line."""
-    if np.isinf(result.error).any():
+    if result._too_short:
+        ess, rhat = np.fmin.reduce(result.ess, None), np.fmax.reduce(result.rhat, None)
         warnings.warn(
             f"the run is too short to know the error of {what}, or its chains disagree, so that error is inf "
-            f"(effective sample size {np.min(result.ess):.0f}, R-hat {np.max(result.rhat):.3g}). Run longer",
+            f"(effective sample size {ess:.0f}, R-hat {rhat:.3g}). Run longer",
             ConvergenceWarning,
             stacklevel=3,
         )

@@ -10,6 +10,7 @@ import numpy as np
 
 from fastmh import store
 from fastmh.results.annealed import Annealed, stored_annealing
+from fastmh.results.drift import are_directions
 from fastmh.results.record import About, Record
 from fastmh.results.result import Result
 from fastmh.results.wells import Findings
@@ -115,6 +116,7 @@ _VALID: dict[str, Callable[[Any], bool]] = {
     **dict.fromkeys(
         ("doubts", "symmetric", "conserved", "retired"), _is_list_of(lambda value: isinstance(value, str))
     ),
+    "free": are_directions,
     "pressure": lambda value: value is None or _is_number(value),
     "packed_shape": lambda value: value is None or (are_counts(value, 1) and len(value) < 60),
     "definitions": lambda value: isinstance(value, dict) and all(map(is_count, value.values())),

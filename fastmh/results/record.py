@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from fastmh.free_directions import Direction
+
 # By kind of target and name: the number of a recorded quantity's definition, where that is not 1. Raise it
 # when the quantity comes to mean something else, so that a store's old values are never mixed with new ones.
 DEFINITIONS: dict[str, dict[str, int]] = {}
@@ -31,6 +33,8 @@ class About:
     symmetric: list[str] = field(default_factory=list)
     # Quantities that the moves conserve. A constant quantity that is not listed may be a stuck chain.
     conserved: list[str] = field(default_factory=list)
+    # The directions in which a function's states drift for ever, because the energy is flat or periodic.
+    free: list[Direction] = field(default_factory=list)
     # At constant pressure, E + PV takes the place of E; V is the product of the recorded "box".
     pressure: float | None = None
     # Set when `Record.final` holds spins of this shape as `np.packbits(spins.ravel() > 0)`.

@@ -9,6 +9,7 @@ import numpy as np
 from fastmh.inputs import any_array
 from fastmh.results.analysis import Analysis, combined
 from fastmh.results.autocorrelation import variance_of_mean
+from fastmh.results.drift import with_drift
 from fastmh.results.estimates import (
     Estimate,
     Resampling,
@@ -71,6 +72,7 @@ class Reweighted:
             found = self._log_partition
         else:
             found = self._evaluate(resolve(self._record, what, reweighted=True), vectorized=True)
+            found = with_drift(self._record, found) if isinstance(what, str) and what == "states" else found
         return warn_if_unknown(found, "the reweighted quantity")
 
     def derive(self, f: Callable[..., Any], *what: Any) -> Estimate:

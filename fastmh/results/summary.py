@@ -8,6 +8,7 @@ import numpy as np
 
 from fastmh.results.analysis import Analysis
 from fastmh.results.convergence import component_label, measured_names
+from fastmh.results.drift import drift_notes
 from fastmh.results.estimates import Estimate
 from fastmh.results.notation import with_error
 from fastmh.results.quantities import derived_names
@@ -82,8 +83,9 @@ def summarize(analysis: Analysis) -> Summary:
         return Summary(title(record), [], ["There are no draws yet."])
     quantities = headline_estimates(analysis)
     table = _single_table(quantities) if about.mode == "single" else _scan_table(record, quantities)
-    notes = _run_notes(record)
-    if any("(?)" in cell for row in table for cell in row[1:]):
+    notes = _run_notes(record) + drift_notes(record)
+    too_short = any(one._too_short for _, estimates in quantities for one in estimates)
+    if too_short and any("(?)" in cell for row in table for cell in row[1:]):
         notes.append("(?) The run is too short to know this error.")
     return Summary(title(record), table, notes)
 
