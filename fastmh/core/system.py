@@ -18,6 +18,7 @@ from fastmh.core.fields import Fields, Role, lanes_first
 from fastmh.core.functions import NEGLIGIBLE_ENERGY, NEGLIGIBLE_OBSERVATION, UserFunctions
 from fastmh.core.problem import Problem
 from fastmh.errors import EnergyError
+from fastmh.free_directions import Direction
 from fastmh.spin_bits import unpack_spins
 
 # Recording a larger observable than this takes longer than numba's route loses.
@@ -148,6 +149,14 @@ class System:
     def other_examples(self, inputs: tuple[Any, ...]) -> list[tuple[Any, ...]]:
         """More inputs like these real ones, on which to check a compiled observable against Python."""
         return []
+
+    def free_directions(self, final: Callable[[], np.ndarray]) -> list[Direction]:
+        """Where chains drift for ever at no cost. `final` gives their states, (temperature, chain, ...)."""
+        return []
+
+    def runaway(self) -> str | None:
+        """If a chain at one of the user's temperatures runs off without limit, a message that says so."""
+        return None
 
     def require_allowed_starts(self) -> None:
         """Call this once `energy` is that of the starts."""

@@ -150,6 +150,7 @@ def make_record(
         thin=schedule.thin,
         symmetric=system.facts.symmetric,
         conserved=system.facts.conserved,
+        free=system.free_directions(final if gathered is None else lambda: gathered),
         pressure=system.facts.pressure,
         packed_shape=None if system.facts.packed_shape is None else list(system.facts.packed_shape),
         picture=system.facts.picture,

@@ -28,6 +28,8 @@ from fastmh.targets import require_no_underflow
 
 # The draws that a stored run holds in memory between writes.
 BUFFER_BYTES = 2**25
+# By this step, tuning can have lengthened the steps of a chain that runs off 100,000 times.
+FIRST_LOOK = 64
 # A run that lacks nothing but a well which scouts found gives up after this many first rounds.
 PATIENCE = 64
 
@@ -120,6 +122,7 @@ class Sampling(Task):
         self._doubts: list[str] = []
         self._cut_short = False  # whether time ran short, and the run can never be what was asked for
         self._note = ""
+        self._next_look = FIRST_LOOK  # the step at which to look for chains that run off
 
         # A finished store of another build is returned as it is, and nothing is written to it.
         found = resumed.handed_over
@@ -171,6 +174,8 @@ class Sampling(Task):
             self._sampler.guide.before_run(self._sampler.run, may_change=not self._goal.extends)
         if self._as_found or pacer.stop in ("interrupted", "terminated"):
             return None
+        if step >= min(self._next_look, self._buffer.schedule.end) and not pacer.torn:
+            self._require_no_runaway()
         if step >= self._buffer.schedule.end and not self._start_round():
             return None
         if self._must_cut_warmup():
@@ -190,6 +195,12 @@ class Sampling(Task):
             end=schedule.end,
             note=self._note,
         )
+
+    def _require_no_runaway(self) -> None:
+        self._next_look = self._engine.step * 3 // 2
+        for message in filter(None, self._ranks.share(self._engine.simulation.system.runaway())):
+            self.save()
+            raise ValueError(message)
 
     def _start_round(self) -> bool:
         """Judge the round that has ended, and start a longer one if that is needed and possible."""
