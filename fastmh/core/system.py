@@ -18,6 +18,7 @@ from fastmh.core.fields import Fields, Role, lanes_first
 from fastmh.core.functions import NEGLIGIBLE_ENERGY, NEGLIGIBLE_OBSERVATION, UserFunctions
 from fastmh.core.problem import Problem
 from fastmh.errors import EnergyError
+from fastmh.free_directions import Direction
 from fastmh.spin_bits import unpack_spins
 
 # Recording a larger observable than this takes longer than numba's route loses.
@@ -58,6 +59,8 @@ class System:
         self.problem, self.fields, self.slots = problem, fields, fields.slots
         self.lanes, self.wide = fields.lanes, fields.lanes > 1
         self.live = self.slots.live.sum(1)  # for each block, the lanes that are not padding
+        self.strict = fields.scratch((self.lanes,), np.int64)  # see `Acceptance`
+        self.strict[...] = self.slots.shown
         self.beta = fields.add("beta", (self.lanes,))
         fields.set_by_temperature(self.beta, 1 / problem.temperatures)
         self.energy = fields.add("energy", (self.lanes,), role=Role.DERIVED)
@@ -133,7 +136,7 @@ class System:
             most_nodes=OBSERVABLE_NODES,
             dtypes=[array.dtype for array in states],
         )
-        routine, output = compiled.bind(states, self.fields, self.live)
+        routine, output = compiled.bind(states, self.fields, self.live, only_strict=self.problem.shown > 0)
 
         def compare(block: int, lane: int) -> None:
             self.run([routine], blocks=[block])
@@ -146,6 +149,14 @@ class System:
     def other_examples(self, inputs: tuple[Any, ...]) -> list[tuple[Any, ...]]:
         """More inputs like these real ones, on which to check a compiled observable against Python."""
         return []
+
+    def free_directions(self, final: Callable[[], np.ndarray]) -> list[Direction]:
+        """Where chains drift for ever at no cost. `final` gives their states, (temperature, chain, ...)."""
+        return []
+
+    def runaway(self) -> str | None:
+        """If a chain at one of the user's temperatures runs off without limit, a message that says so."""
+        return None
 
     def require_allowed_starts(self) -> None:
         """Call this once `energy` is that of the starts."""

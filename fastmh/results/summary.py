@@ -8,10 +8,12 @@ import numpy as np
 
 from fastmh.results.analysis import Analysis
 from fastmh.results.convergence import component_label, measured_names
+from fastmh.results.drift import drift_notes
 from fastmh.results.estimates import Estimate
 from fastmh.results.notation import with_error
 from fastmh.results.quantities import derived_names
 from fastmh.results.record import Record
+from fastmh.results.wells import Findings
 
 _MOST_ROWS = 12  # for one quantity
 _MOST_COLUMNS = 3  # for one quantity in a scan
@@ -81,8 +83,9 @@ def summarize(analysis: Analysis) -> Summary:
         return Summary(title(record), [], ["There are no draws yet."])
     quantities = headline_estimates(analysis)
     table = _single_table(quantities) if about.mode == "single" else _scan_table(record, quantities)
-    notes = _run_notes(record)
-    if any("(?)" in cell for row in table for cell in row[1:]):
+    notes = _run_notes(record) + drift_notes(record)
+    too_short = any(one._too_short for _, estimates in quantities for one in estimates)
+    if too_short and any("(?)" in cell for row in table for cell in row[1:]):
         notes.append("(?) The run is too short to know this error.")
     return Summary(title(record), table, notes)
 
@@ -142,11 +145,12 @@ def _run_notes(record: Record) -> list[str]:
     about, facts = record.about, []
     if about.mode == "single":
         facts.append(f"acceptance {_number(record.extras['acceptance_rate'].mean(), '.3f')}")
-    if about.mode == "tempering":
+    if about.mode == "tempering" or "ladder" in about.info:
         facts.append(_counted(int(np.sum(record.extras["round_trips"])), "round trip"))
     if (seconds := about.info.get("sampling_seconds")) and about.info.get("proposals"):
         facts.append(f"{about.info['proposals']:.3g} proposals, sampled in {seconds:.3g} s")
     notes = [", ".join([*facts, f"seed {about.seed}"])]
+    notes += (Findings.of(about.info) or Findings()).notes
     if not about.finished:
         notes.append("The run has not finished.")
     if about.converged:

@@ -30,6 +30,7 @@ from fastmh.simd import (
     uniform,
 )
 from fastmh.simd.value import Value
+from fastmh.systems.vectors.energy import Energy
 from fastmh.systems.vectors.system import Vectors
 from fastmh.systems.vectors.trial import Trial, require_usable
 
@@ -133,17 +134,22 @@ class CoordinateSteps(StepSize):
         return window.acceptance(self.fields) * jumps / self.cost
 
 
-def local_terms(system: Vectors, fields: Fields) -> tuple[Routine, float] | None:
-    """A routine for the terms that coordinate n touches, and a sweep's cost in total energies."""
-    compiled, size = system.function.compiled, system.size
-    if not (program := compiled.recorded and compiled.recorded.local(size)):
+def sweep_cost(function: Energy) -> float:
+    """In total energies."""
+    program = function.compiled.recorded and function.compiled.recorded.local(function.size)
+    return 1 + (2 * program.cost + ATTEMPT_COST * function.size) / function.cost if program else function.size
+
+
+def local_terms(system: Vectors, fields: Fields) -> Routine | None:
+    """A routine for the terms that coordinate n touches, if the energy splits into such."""
+    compiled = system.function.compiled
+    if not (program := compiled.recorded and compiled.recorded.local(system.size)):
         return None
     output: Any = system.trial.energy
-    terms = compiled.program_routine(program, "local", [system.shaped(system.y)], output, fields)
-    return terms, 1 + (2 * program.cost + ATTEMPT_COST * size) / system.function.cost
+    return compiled.program_routine(program, "local", [system.shaped(system.y)], output, fields)
 
 
-def _uniform_step(system: Vectors, mover: Mover, given: float | None, cost: float) -> UniformStep:
+def _uniform_step(system: Vectors, mover: Mover, given: float | None) -> UniformStep:
     fields = mover.fields
     scale, limits = system.packed(fields, "scale", Role.OWN), (1 / LARGEST_STEP, LARGEST_STEP)
     if given is not None:
@@ -153,13 +159,13 @@ def _uniform_step(system: Vectors, mover: Mover, given: float | None, cost: floa
     steps = mover.tuner = CoordinateSteps(
         fields, mover.rule, system.shaped(scale), 2.38 * system.widths, limits, walk_acceptance(1, mover.rule)
     )
-    steps.cost = cost
+    steps.cost, steps.shorten = sweep_cost(system.function), system.wandering.limit_steps
     return UniformStep(scale=scale)
 
 
 def _listed_step(system: Vectors, mover: Mover, values: np.ndarray, at_random: bool) -> OtherValue:
     space = Listed(values.astype(float))
-    # In random order only a flat energy can cycle: every step would flip an even number, or every step an odd.
+    # In random order only a flat energy can cycle: each step's number of flips would have one parity.
     may_cycle = not at_random or len(np.unique(system.function.compiled.on_examples())) == 1
     return OtherValue(
         propose=space.propose, parameters=space.parameters, may_cycle=may_cycle, rule=mover.rule
@@ -171,7 +177,6 @@ def bind(
 ) -> Routine:
     size, fields, trial = system.size, mover.fields, system.trial
     local = local_terms(system, fields)
-    terms, cost = local or (trial.evaluate, float(size))
     mover.info = {"local": bool(local)}
     if system.x.dtype == bool:
         # In a vector a boolean is a bit, and in memory a byte.
@@ -184,8 +189,8 @@ def bind(
         size=size,
         at_random=at_random,
         local=bool(local),
-        terms=terms,
-        move=_uniform_step(system, mover, scale, cost)
+        terms=local or trial.evaluate,
+        move=_uniform_step(system, mover, scale)
         if values is None
         else _listed_step(system, mover, values, at_random),
         propose=_step if values is None else _other_value,

@@ -97,7 +97,7 @@ def test_refusals(call, message):
     [
         (lambda x: 0.0 * x[0], np.zeros(3), 1),
         (models.XY(lattices.chain(3), J=1e-9), None, 1),
-        # A turn about the spin's own axis does not move it, and the other two are shared among three components.
+        # A turn about the spin's own axis does not move it.
         (models.Heisenberg(lattices.chain(3), J=1e-9), None, 2 / 3),
         (models.Particles(4, lambda r: 1e-9 * r, 1.0, box=5.0), None, 1),
     ],
