@@ -1,6 +1,6 @@
 """A move at work on a system."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from fastmh.backend.routine import Routine
@@ -29,6 +29,9 @@ class Mover:
         Further entries there: their names, and the tallies whose totals since warm-up they show.
     outputs : dict
         Arrays, lane last, to record with each draw.
+    when_awake : callable or None
+        For a move that may rest: it gives the routine, or None while the move rests. It stands in for
+        `routine`, so that nothing is compiled until it is needed, and must follow from the tuner's memory.
     """
 
     routine: Routine  # calling it with n makes n steps, the same however they are split
@@ -49,6 +52,7 @@ class Mover:
             wide=system.wide,
         )
         self.tuner: Tuner | None = None
+        self.when_awake: Callable[[], Routine | None] | None = None
         self.info: dict[str, Any] = {}
         self.counts: dict[str, str] = {}
         self.outputs: dict[str, Blocked] = {}

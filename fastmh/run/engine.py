@@ -76,6 +76,7 @@ class Engine:
         self._take_back()
         started, warming = time.perf_counter(), self.step < leg.warmup
         edge = self.tuning.watch(self.step, leg.warmup, leg.watch_until)
+        self.pacer.loop.choose_moves()
         limit = min(leg.until, edge, leg.warmup if warming else leg.until)
         reached = self.pacer.advance(self.step, limit, leg.owed)
         if warming and reached > self.step:

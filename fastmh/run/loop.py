@@ -65,9 +65,22 @@ class Loop:
         # The spare columns keep the rows of different threads off each other's cache lines.
         self._due = np.zeros((groups, len(events) + 2 * CACHE_LINE), np.int64)
         self._outcomes = np.zeros(groups, np.int64)
+        self._moves: list[Routine] = []
+        self.choose_moves()
+        if not self.functions.calls_python and (groups > 1 or split):
+            team.prepare()
+
+    def choose_moves(self) -> None:
+        """Leave out the moves that rest. One that wakes may be compiled now."""
+        simulation, events = self.simulation, self.events
+        routines = (each.when_awake() if each.when_awake else each.routine for each in simulation.movers)
+        if (moves := [routine for routine in routines if routine]) == self._moves:
+            return
+        self._moves = moves
+        groups, team, split = simulation.slots.groups, simulation.problem.team, simulation.system.parts > 1
         addresses = [np.broadcast_to(event.routine.addresses, groups) for event in events]
         args = GroupArgs(
-            moves=by_group(simulation.slots, [mover.routine for mover in simulation.movers]),
+            moves=by_group(simulation.slots, moves),
             events=np.array(addresses, np.int64).reshape(len(events), groups),
             due=self._due,
             periods=self._periods,
@@ -79,8 +92,6 @@ class Loop:
         self._routine = _advance_groups(
             GroupsArgs(team=outer, advance_group=self._advance_group, outcomes=self._outcomes)
         )
-        if not self.functions.calls_python and (groups > 1 or split):
-            team.prepare()
 
     def advance(self, first: int, last: int) -> None:
         self._span[:] = first, last

@@ -135,7 +135,11 @@ def make_record(
         "steps": earlier.get("steps", 0) + state.step,
         "proposals": earlier.get("proposals", 0) + int(pooled["proposals"].sum()),
         "route": system.facts.route,
-        "moves": moves,
+        "moves": [
+            move
+            for move, mover, count in zip(moves, simulation.movers, proposed, strict=True)
+            if count.any() or not mover.when_awake
+        ],
     }
     if problem.tempering and facts["mode"] != "tempering":
         info["ladder"] = sorted(temperatures)

@@ -33,6 +33,8 @@ class Wandering:
         self._coldest = float(problem.temperatures.min())
         # The energy cannot be asked about a state without its bookkeeping.
         self.probes = not energy.reads_bookkeeping and starts.dtype.kind in "fi"
+        # Nor about one between listed values.
+        self.probes &= all(getattr(move, "values", None) is None for move in problem.moves or ())
         self._own = [(i, move) for i, move in enumerate(problem.moves or ()) if hasattr(move, "function")]
 
     @functools.cached_property
