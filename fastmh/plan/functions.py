@@ -7,6 +7,7 @@ import numpy as np
 from fastmh import moves
 from fastmh.compiler.capture import Capture
 from fastmh.core.problem import Problem
+from fastmh.moves._multiscale import Multiscale
 from fastmh.moves._own import OwnMove
 from fastmh.moves.base import Move
 from fastmh.plan import listed_values
@@ -55,6 +56,9 @@ def plan_function(problem: Problem) -> Plan:
         chains, lanes = _chains_and_lanes(problem, energy)
         temperature_range = functools.partial(_temperature_range, energy, starts[0])
     chosen = given or _default_moves(energy)
+    # It judges by the spread of states at a fixed temperature, which an annealing does not have.
+    if not given and not problem.annealing:
+        chosen.append(Multiscale())
     first_round, swap_interval = _pace(chosen, energy)
     return Plan(
         system,

@@ -1,0 +1,121 @@
+"""The kernel of steps over many scales.
+
+A *turn* either adds a step to a coordinate, or multiplies its distance from an *anchor*: a bound, or the
+middle of a heavy-tailed distribution. The second is a random walk in the logarithm of that distance.
+"""
+
+import math
+
+from fastmh.backend.args import Args, Array, Streams, Vector
+from fastmh.backend.kernel import call, kernel
+from fastmh.backend.routine import Routine
+from fastmh.core.accept import Acceptance, accepts, count, next_threshold
+from fastmh.core.chains import copy_all, load_chains, one_per_chain, store_chains
+from fastmh.core.fields import Fields
+from fastmh.moves._multiscale.tuner import ADDED, Turns
+from fastmh.moves.single_site.coordinates import local_terms
+from fastmh.simd import (
+    any_set,
+    centred_pair,
+    exp,
+    inline,
+    load_streams,
+    log,
+    next_bits,
+    select,
+    splat,
+    store_streams,
+)
+from fastmh.systems.vectors.system import Vectors
+from fastmh.systems.vectors.trial import Trial
+
+# Steps in a logarithm have widths spread evenly over the decades between these. The shortest suits the
+# scale of a hundred other coordinates, and the longest a Gamma distribution of shape 0.02.
+SHORTEST_LOG_STEP, LONGEST_LOG_STEP = 0.5, 100.0
+LOG_RANGE = math.log(LONGEST_LOG_STEP / SHORTEST_LOG_STEP)
+# An added step is shortened by u**SHRINKING for a uniform u: a millionfold, once in 30 times.
+SHRINKING = 4.0
+
+
+class StepArgs(Args):
+    acceptance: Acceptance
+    trial: Trial
+    energy: Array
+    size: int
+    local: bool  # whether `terms` gives only the terms of one coordinate, and not the whole energy
+    terms: Routine
+    turns: Turns
+    streams: Array
+
+
+@inline
+def _propose(args: StepArgs, turn: int, old: Vector, streams: Streams) -> tuple[Vector, Vector, Streams]:
+    """A coordinate's new value, the log_ratio, and the advanced streams."""
+    turns, wide, i = args.turns, args.trial.wide, turn % args.size
+    bits, streams = next_bits(streams)
+    step, size = centred_pair(one_per_chain(bits, wide))
+    if turn // args.size == ADDED:
+        return (
+            old + step * load_chains(turns.width, i, wide) * exp(SHRINKING * log(size + 0.5)),
+            splat(0.0),
+            streams,
+        )
+    anchor = load_chains(turns.anchors, turn, wide)
+    new = anchor + (old - anchor) * exp(step * SHORTEST_LOG_STEP * exp((size + 0.5) * LOG_RANGE))
+    # The Jacobian is of the rounded values, since near a bound other than 0 few are left.
+    return new, log((new - anchor) / (old - anchor)), streams
+
+
+@kernel
+def _steps(args: StepArgs, steps: int) -> None:
+    """These proposals go where no chain would, so an energy of NaN is a rejection. Other moves report it."""
+    acceptance, trial, turns, y, wide = args.acceptance, args.trial, args.turns, args.trial.y, args.trial.wide
+    streams, accepted = load_streams(args.streams), splat(0)
+    energy, beta = load_chains(args.energy, 0, wide), load_chains(acceptance.beta, 0, wide)
+    copy_all(trial.x, y)
+    for _ in range(steps):
+        for _attempt in range(turns.per_step[0]):
+            turns.place[0] = (turns.place[0] + 1) % turns.length[0]
+            turn = turns.order[turns.place[0]]
+            i = turn % args.size
+            old = load_chains(y, i, wide)
+            limit, streams = next_threshold(acceptance, streams)
+            new, log_ratio, streams = _propose(args, turn, old, streams)
+            inside = (new > load_chains(trial.low, i, wide)) & (new < load_chains(trial.high, i, wide))
+            # The reverse step is as long, so a limit on the length keeps detailed balance.
+            inside &= (abs(new - old) <= load_chains(turns.reach, i, wide)) & (abs(log_ratio) < math.inf)
+            if not any_set(inside):
+                continue
+            before = energy
+            if args.local:
+                call(args.terms, i)
+                before = load_chains(trial.energy, 0, wide)
+            store_chains(y, i, select(inside, new, old), wide)
+            call(args.terms, i)
+            after = load_chains(trial.energy, 0, wide)
+            accept = inside & accepts(acceptance, beta, limit, after - before, log_ratio)
+            store_chains(y, i, select(accept, new, old), wide)
+            energy = select(accept, after, energy)
+            accepted = select(accept, accepted + 1, accepted)
+        if args.local:
+            call(trial.evaluate, 0)
+            energy = load_chains(trial.energy, 0, wide)
+    copy_all(y, trial.x)
+    store_streams(args.streams, streams)
+    store_chains(args.energy, 0, energy, wide)
+    count(acceptance, accepted, steps * turns.per_step[0])
+
+
+def bind(system: Vectors, fields: Fields, acceptance: Acceptance, turns: Turns, streams: Array) -> Routine:
+    local = local_terms(system, fields)
+    args = StepArgs(
+        acceptance=acceptance,
+        trial=system.trial,
+        energy=system.energy,
+        size=system.size,
+        local=bool(local),
+        terms=local or system.trial.evaluate,
+        turns=turns,
+        streams=streams,
+    )
+    return _steps(args)
