@@ -1,6 +1,5 @@
 """Energies that are flat or periodic in some direction, and those that let chains run off."""
 
-import dataclasses
 import pickle
 
 import numpy as np
@@ -172,8 +171,8 @@ def test_own_moves_drift_unless_they_wrap():
         assert drifting(result) == [not period] * 2
 
 
-def system_of(energy, start, problem=Problem):
-    problem = problem(energy, np.array([0.05]), 1, starts=[start])
+def system_of(energy, start, added=0):
+    problem = Problem(energy, np.array([0.05]), 1, starts=[start], added=added)
     return Simulation(problem, plan_function(problem)).system
 
 
@@ -184,13 +183,9 @@ def test_canonical_forms():
 
 
 def test_steps_are_held_where_only_an_added_temperature_could_escape():
-    @dataclasses.dataclass(frozen=True)
-    class Hidden(Problem):
-        shown = 0
-
     steps = np.full((1, 2), 1e50)
-    for problem, held in ((Problem, [False, False]), (Hidden, [True, False])):
-        system = system_of(lambda x: np.log1p(x[0] ** 2) + x[1] ** 2, np.zeros(2), problem)
+    for added, held in ((0, [False, False]), (1, [True, False])):
+        system = system_of(lambda x: np.log1p(x[0] ** 2) + x[1] ** 2, np.zeros(2), added)
         assert (system.wandering.limit_steps(steps)[0] < 1e4).tolist() == held
 
 

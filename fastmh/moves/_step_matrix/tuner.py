@@ -86,7 +86,7 @@ class StepMatrix(Tuner):
         """Whether chains have gone far in this window, and there are free directions for them to go in."""
         samples, wandering = window.samples["states"], self.system.wandering
         travels = np.abs(samples[:, :, -1] - samples[:, :, 0]).reshape(*samples.shape[:2], -1)
-        far = np.any(travels > STRAYED * wandering.widths[:, None])
+        far = np.any(travels > STRAYED * wandering.usual[:, None])
         return bool(far and wandering.freedom.directions)
 
     def confined(self, window: Window, whitened: list[np.ndarray]) -> list[np.ndarray]:
@@ -114,7 +114,7 @@ class StepMatrix(Tuner):
     def _limit(self) -> None:
         """Where nothing resists a step, it would grow until the states had lost their digits."""
         factor, wandering = self.memory["factor"], self.system.wandering
-        if np.all(self.deviations() <= LEVEL_STEP / 2 * wandering.widths):
+        if np.all(self.deviations() <= LEVEL_STEP / 2 * wandering.usual):
             return
         for index in np.flatnonzero(self.memory["correlated"]) if wandering.freedom.oblique else ():
             widths = wandering.widths[index][:, None]

@@ -21,6 +21,8 @@ from fastmh.systems.vectors.widths import probe_widths
 
 # In widths. Sixteen draws of a Gaussian span under 8, and wells that are seldom left lie over 10 apart.
 STRAYED, FAR_APART = 10.0, 100.0
+# Scouts are heated up to 1e4 times above the temperature that their widths are for.
+HEATED = 100.0
 FEW_CHAINS = 4
 TRIED_PROPOSALS = 64
 
@@ -56,6 +58,11 @@ class Wandering:
                 widths = probe_widths(self._energy, self._origin[0], self._coldest)
         return np.sqrt(self._problem.temperatures / self._coldest)[:, None] * widths
 
+    @functools.cached_property
+    def usual(self) -> np.ndarray:
+        """Like `widths`: steps within a few of these are no reason to probe."""
+        return self.widths * (1.0 if self._problem.shown else HEATED)
+
     @np.errstate(all="ignore")
     def _probe(self, known: np.ndarray, row: int | None = None) -> Probe:
         row = int(self._problem.temperatures.argmin()) if row is None else row
@@ -69,7 +76,7 @@ class Wandering:
     def limit_steps(self, steps: np.ndarray) -> np.ndarray:
         """Steps (temperature, ...), shortened where a longer one would only lose digits."""
         rows = steps.reshape(len(steps), -1)
-        if np.all(rows <= LEVEL_STEP * self.widths):
+        if np.all(rows <= LEVEL_STEP * self.usual):
             return steps
         longest = self.freedom.longest_steps(self.widths, self._problem.shown)
         return np.minimum(rows, longest).reshape(steps.shape)
