@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 
 from fastmh import moves
+from fastmh.moves._multiscale import Multiscale
 from tests.harness import Case
 
 PRECISION = np.linalg.inv([[1.0, 2.7, 0.0], [2.7, 9.0, 0.0], [0.0, 0.0, 0.01]])
@@ -33,6 +34,10 @@ def gaussian(x):
 
 def slope(x):
     return x[0] + 2 * x[1]
+
+
+class ManyScales(Multiscale):
+    starts_awake = True
 
 
 def open_chain(s):
@@ -101,6 +106,8 @@ CASES = [
     on_values("two values", open_chain, 10, [-1, 1]),
     on_values("uneven values at random", open_chain, 4, [-0.7, 0.1, 1.0], order="random"),
     on_values("values that index", looked_up, 3, [0, 1, 2]),
+    on_wells("many scales", size=12, draws=10_000, move=ManyScales()),
+    on_slope("many scales at a bound", draws=60_000, move=ManyScales()),
     on_wells("trajectories", move=moves.Hamiltonian()),
     on_wells("trajectories of one chain", draws=60_000, move=moves.Hamiltonian(), chains=1),
     on_gaussian("correlated trajectories", move=moves.Hamiltonian()),

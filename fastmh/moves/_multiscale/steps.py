@@ -35,6 +35,8 @@ SHORTEST_LOG_STEP, LONGEST_LOG_STEP = 0.5, 100.0
 LOG_RANGE = math.log(LONGEST_LOG_STEP / SHORTEST_LOG_STEP)
 # An added step is shortened by u**SHRINKING for a uniform u: a millionfold, once in 30 times.
 SHRINKING = 4.0
+# The best uniform step for a Gaussian is 8 deviations wide, and two draws lie 1.1 apart on average.
+GAPS = 7.0
 
 
 class StepArgs(Args):
@@ -49,17 +51,29 @@ class StepArgs(Args):
 
 
 @inline
+def _added_width(args: StepArgs, i: int, u: Vector) -> Vector:
+    """The width of an added step, from a uniform number. It does not depend on coordinate i itself.
+
+    Half of the time it is the gap between the two coordinates before i, or after it. In a hierarchical
+    model those share its scale, however narrow the neck.
+    """
+    y, size, wide = args.trial.y, args.size, args.trial.wide
+    longest = load_chains(args.turns.width, i, wide)
+    if size < 3:
+        return longest * exp(SHRINKING * log(u))
+    before = load_chains(y, (i - 1) % size, wide) - load_chains(y, (i - 2) % size, wide)
+    after = load_chains(y, (i + 1) % size, wide) - load_chains(y, (i + 2) % size, wide)
+    return select(u < 0.5, longest * exp(SHRINKING * log(2.0 * u)), GAPS * select(u < 0.75, before, after))
+
+
+@inline
 def _propose(args: StepArgs, turn: int, old: Vector, streams: Streams) -> tuple[Vector, Vector, Streams]:
     """A coordinate's new value, the log_ratio, and the advanced streams."""
     turns, wide, i = args.turns, args.trial.wide, turn % args.size
     bits, streams = next_bits(streams)
     step, size = centred_pair(one_per_chain(bits, wide))
     if turn // args.size == ADDED:
-        return (
-            old + step * load_chains(turns.width, i, wide) * exp(SHRINKING * log(size + 0.5)),
-            splat(0.0),
-            streams,
-        )
+        return old + step * _added_width(args, i, size + 0.5), splat(0.0), streams
     anchor = load_chains(turns.anchors, turn, wide)
     new = anchor + (old - anchor) * exp(step * SHORTEST_LOG_STEP * exp((size + 0.5) * LOG_RANGE))
     # The Jacobian is of the rounded values, since near a bound other than 0 few are left.
