@@ -14,7 +14,7 @@ class Multiscale(Move):
 
     starts_awake = False  # whether it runs on every coordinate, without waiting for a reason
 
-    def on_vectors(self, system: Vectors, mover: Mover) -> Routine:
+    def on_vectors(self, system: Vectors, mover: Mover) -> None:
         tuner = mover.tuner = ScaleTuner(system, mover, self.starts_awake)
         fields, acceptance, streams = mover.fields, mover.acceptance, mover.fields.streams()
 
@@ -25,4 +25,3 @@ class Multiscale(Move):
             return bind(system, fields, acceptance, tuner.turns, streams)
 
         mover.when_awake = lambda: compiled() if tuner.is_awake else None
-        return None  # type: ignore[return-value]

@@ -105,7 +105,7 @@ def _steps(args: StepArgs, steps: int) -> None:
                 call(args.terms, i)
                 before = load_chains(trial.energy, 0, wide)
             store_chains(y, i, select(inside, new, old), wide)
-            call(args.terms, i)
+            call(args.terms, i if args.local else 0)
             after = load_chains(trial.energy, 0, wide)
             accept = inside & accepts(acceptance, beta, limit, after - before, log_ratio)
             store_chains(y, i, select(accept, new, old), wide)

@@ -132,7 +132,7 @@ class ScaleTuner(Tuner):
             limited = system.wandering.limit_steps(np.minimum(lengths, LARGEST_STEP))
             self.fields.set_by_temperature(array, limited)
 
-        # A scale that varies may be that of any coordinate, and a heavy tail may be a wide distance from a bound.
+        # Any bounded coordinate may be the scale that varies, or may have the heavy tail.
         chosen = wanted.copy()
         chosen[:MIDDLE] |= wanted[MIDDLE] | wanted[ADDED]
         chosen[:MIDDLE] &= np.isfinite([self._low, self._high])

@@ -103,7 +103,7 @@ def _sweep(args: SweepArgs, steps: int) -> None:
                 call(args.terms, i)
                 before = load_chains(trial.energy, 0, wide)
             store_chains(y, i, select(inside, new, old), wide)
-            call(args.terms, i)
+            call(args.terms, i if args.local else 0)
             after = load_chains(trial.energy, 0, wide)
             require_usable(trial, acceptance, after)
             accept = inside & accepts(acceptance, beta, limit, after - before)
