@@ -32,12 +32,14 @@ class Facts:
     kind: Literal["function", "finite", "spins", "particles"]
     size: int = 1
     route: str = "built in"
+    definitions: dict[str, int] = field(default_factory=dict)  # entries of `DEFINITIONS` for this model alone
     packed_shape: tuple[int, ...] | None = None
     pressure: float | None = None
     symmetric: list[str] = field(default_factory=list)
     conserved: list[str] = field(default_factory=list)
     picture: dict[str, Any] = field(default_factory=dict)
     extras: dict[str, np.ndarray] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
 
 
 class System:
