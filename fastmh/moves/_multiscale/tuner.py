@@ -3,6 +3,7 @@
 Each sign is a statistic that has a known limit for log-concave densities, which the other moves handle well.
 """
 
+import functools
 import math
 from typing import Any
 
@@ -30,7 +31,7 @@ RELEASE = 0.9
 # The signs of a Gaussian are about USUAL. By chance, those of an exponential vary by SCATTER.
 USUAL, SCATTER = 0.8, 0.04
 # Before this step, chains are still on their way from the start.
-SETTLING_STEPS = 200
+SETTLING_STEPS = 300
 # In median deviations: the full width of the longest added step.
 WIDTH = 16.0
 # No step is longer than this many times the range that chains have covered.
@@ -71,16 +72,19 @@ class ScaleTuner(Tuner):
             "wanted": np.zeros((4, size), bool),
             "span": np.zeros((count, size)),
         }
-        self.turns = Turns(
-            order=add("order", (4 * size,), np.int64),
+        self._arrays = {
+            "order": add("order", (4 * size,), np.int64),
             **{name: add(name, (1,), np.int64) for name in ("length", "place", "per_step")},
-            anchors=add("anchors", (3 * size, lanes)),
-            width=add("width", (size, lanes)),
-            reach=add("reach", (size, lanes)),
-        )
+            "anchors": add("anchors", (3 * size, lanes)),
+            **{name: add(name, (size, lanes)) for name in ("width", "reach")},
+        }
         if awake:
             self.memory["wanted"][...] = True
             self._publish(system.starts[0].reshape(-1) + system.widths * [[[0]], [[1]], [[-1]]], axis=0)
+
+    @functools.cached_property
+    def turns(self) -> Turns:
+        return Turns(**self._arrays)
 
     @property
     def is_awake(self) -> bool:
