@@ -72,19 +72,27 @@ class ScaleTuner(Tuner):
             "wanted": np.zeros((4, size), bool),
             "span": np.zeros((count, size)),
         }
-        self._arrays = {
-            "order": add("order", (4 * size,), np.int64),
-            **{name: add(name, (1,), np.int64) for name in ("length", "place", "per_step")},
-            "anchors": add("anchors", (3 * size, lanes)),
-            **{name: add(name, (size, lanes)) for name in ("width", "reach")},
-        }
+        # Every array is copied before each chunk of steps, so a move that may never wake has only two.
+        self._integers = add("turns", (3 + 4 * size,), np.int64)
+        self._lengths = add("lengths", (5 * size, lanes))
         if awake:
             self.memory["wanted"][...] = True
             self._publish(system.starts[0].reshape(-1) + system.widths * [[[0]], [[1]], [[-1]]], axis=0)
 
     @functools.cached_property
     def turns(self) -> Turns:
-        return Turns(**self._arrays)
+        size = self.system.size
+        length, place, per_step, order = np.split(self._integers, [1, 2, 3], axis=1)
+        width, reach, anchors = np.split(self._lengths, [size, 2 * size], axis=1)
+        return Turns(
+            order=order,
+            length=length,
+            place=place,
+            per_step=per_step,
+            anchors=anchors,
+            width=width,
+            reach=reach,
+        )
 
     @property
     def is_awake(self) -> bool:
