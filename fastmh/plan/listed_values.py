@@ -21,7 +21,7 @@ def listed_values(problem: Problem) -> np.ndarray | None:
         return None
     for move in given:
         built_in = isinstance(move, moves.RandomWalk | moves.Hamiltonian | moves.SingleSite)
-        if built_in and not np.array_equal(getattr(move, "values", None), lists[0]):
+        if built_in and not np.array_equal(vars(move).get("values", ()), lists[0]):
             raise ValueError(
                 f"{move.name} would take the state off the values of SingleSite(values={lists[0]}); "
                 "combine that only with moves of your own"

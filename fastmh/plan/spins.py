@@ -63,7 +63,7 @@ def _is_one_sweep(chosen: list[Move]) -> bool:
     plain = (
         isinstance(move, SingleSite) and type(move).on_sites is SingleSite.on_sites and move.order == "sweep"
     )
-    return plain and move.values is None and move.scale is None and len(chosen) == 1
+    return plain and not {"values", "scale"} & vars(move).keys() and len(chosen) == 1
 
 
 def _require_every_value(probe: Probe, chosen: list[Move]) -> None:
