@@ -11,6 +11,7 @@ from fastmh.ensembles.weights import Canonical, Isobaric
 from fastmh.memory import require_memory
 from fastmh.moves._uneven_fluid import Jump, ShortSweep
 from fastmh.moves._volume import Volume
+from fastmh.moves.single_site.particles import outruns_cells
 from fastmh.plan.particle_phases import Phases
 from fastmh.plan.particle_starts import place_as_given, place_by_default
 from fastmh.run.simulation import Plan
@@ -51,9 +52,10 @@ def plan_particles(problem: Problem) -> Plan:
         # The step is in mean spacings, which follow the box.
         short = LIQUID_STEP * (1.0 if isobaric else min(1.0, phases.bond * model.density ** (1 / model.dim)))
         added += [ShortSweep(short), Jump(BOND_REACH * phases.bond)]
+    far = any(outruns_cells(move.scale, model) for move in chosen if isinstance(move, moves.SingleSite))
     system = functools.partial(
         ParticleSystem,
-        cells=choose_grid(model.size, model.box_at(density), model.cutoffs.max()),
+        cells=(1, 1, 1) if far else choose_grid(model.size, model.box_at(density), model.cutoffs.max()),
         density=density,
         place=functools.partial(place_by_default, phases) if problem.starts is None else place_as_given,
         measures_pressure=not problem.annealing,

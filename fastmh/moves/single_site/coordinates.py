@@ -1,6 +1,7 @@
 """Moving one coordinate of a function's state at a time, and evaluating only the terms that it touches."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,27 @@ import numpy as np
 from fastmh.backend.args import Args, Array, Static
 from fastmh.backend.kernel import call, kernel
 from fastmh.backend.routine import Routine
-from fastmh.core.accept import Acceptance, accepts, count, next_threshold
+from fastmh.core.accept import Acceptance, accepts, count, next_threshold, skips
 from fastmh.core.chains import add_to_chains, copy_all, load_chains, one_per_chain, store_chains
-from fastmh.core.fields import Role
+from fastmh.core.fields import Fields, Role
 from fastmh.core.mover import Mover
 from fastmh.core.tuning import StepSize, Window, walk_acceptance
+from fastmh.models.spaces.listed import Listed
 from fastmh.moves._step_matrix.tuner import LARGEST_STEP
-from fastmh.simd import any_set, fma, lane_of, load_streams, next_bits, select, splat, store_streams, uniform
+from fastmh.simd import (
+    any_set,
+    convert,
+    fma,
+    lane_of,
+    lanewise,
+    load_streams,
+    next_bits,
+    select,
+    splat,
+    store_streams,
+    uniform,
+)
+from fastmh.simd.value import Value
 from fastmh.systems.vectors.energy import Energy
 from fastmh.systems.vectors.system import Vectors
 from fastmh.systems.vectors.trial import Trial, require_usable
@@ -25,6 +40,29 @@ WIDTH = math.sqrt(12)
 ATTEMPT_COST = 60
 
 
+class UniformStep(Args):
+    scale: Array  # the standard deviation of each coordinate's step
+
+
+@lanewise
+def _step(move: Any, i: Value, old: Value, bits: Value, wide: Value) -> Value:
+    return fma(uniform(bits) - 0.5, load_chains(move.scale, i, wide) * WIDTH, old)
+
+
+class OtherValue(Args):
+    # `Space` describes these two.
+    propose: Static[Callable[..., Any]]
+    parameters: Any
+    may_cycle: bool
+    rule: int
+
+
+@lanewise
+def _other_value(move: Any, i: Value, old: Value, bits: Value, wide: Value) -> Value:
+    (new,) = move.propose((old,), None, move.parameters, (bits,))
+    return select(skips(bits, move.rule) & move.may_cycle, math.nan, new)
+
+
 class SweepArgs(Args):
     acceptance: Acceptance
     trial: Trial
@@ -33,7 +71,9 @@ class SweepArgs(Args):
     at_random: Static[bool]
     local: bool  # whether `terms` gives only the terms of one coordinate, and not the whole energy
     terms: Routine  # called with a coordinate, it fills `trial.energy`
-    scale: Array  # the standard deviation of each coordinate's step
+    move: Args
+    # propose(move, coordinate, old value, random bits, wide) gives a new value, or NaN to pass it over.
+    propose: Static[Callable[..., Any]]
     hits: Array  # the accepted steps of each coordinate
     streams: Array
 
@@ -53,8 +93,8 @@ def _sweep(args: SweepArgs, steps: int) -> None:
                 i = int(lane_of(uniform(bits), 0) * args.size)
             limit, streams = next_threshold(acceptance, streams)
             bits, streams = next_bits(streams)
-            old = load_chains(y, i, wide)
-            new = fma(one_per_chain(uniform(bits), wide) - 0.5, load_chains(args.scale, i, wide) * WIDTH, old)
+            old = convert(load_chains(y, i, wide), np.float64)
+            new = args.propose(args.move, i, old, one_per_chain(bits, wide), wide)
             inside = (new >= load_chains(trial.low, i, wide)) & (new <= load_chains(trial.high, i, wide))
             if not any_set(inside):
                 continue
@@ -63,7 +103,7 @@ def _sweep(args: SweepArgs, steps: int) -> None:
                 call(args.terms, i)
                 before = load_chains(trial.energy, 0, wide)
             store_chains(y, i, select(inside, new, old), wide)
-            call(args.terms, i)
+            call(args.terms, i if args.local else 0)
             after = load_chains(trial.energy, 0, wide)
             require_usable(trial, acceptance, after)
             accept = inside & accepts(acceptance, beta, limit, after - before)
@@ -100,27 +140,60 @@ def sweep_cost(function: Energy) -> float:
     return 1 + (2 * program.cost + ATTEMPT_COST * function.size) / function.cost if program else function.size
 
 
-def bind(system: Vectors, mover: Mover, at_random: bool) -> Routine:
-    compiled, size, fields = system.function.compiled, system.size, mover.fields
+def local_terms(system: Vectors, fields: Fields) -> Routine | None:
+    """A routine for the terms that coordinate n touches, if the energy splits into such."""
+    compiled = system.function.compiled
+    if not (program := compiled.recorded and compiled.recorded.local(system.size)):
+        return None
+    output: Any = system.trial.energy
+    return compiled.program_routine(program, "local", [system.shaped(system.y)], output, fields)
+
+
+def _uniform_step(system: Vectors, mover: Mover, given: float | None) -> UniformStep:
+    fields = mover.fields
     scale, limits = system.packed(fields, "scale", Role.OWN), (1 / LARGEST_STEP, LARGEST_STEP)
+    if given is not None:
+        scale[...] = given
+        mover.info["scale"] = [[given] * system.size] * system.slots.temperatures
+        return UniformStep(scale=scale)
     steps = mover.tuner = CoordinateSteps(
         fields, mover.rule, system.shaped(scale), 2.38 * system.widths, limits, walk_acceptance(1, mover.rule)
     )
-    terms, steps.cost = system.trial.evaluate, sweep_cost(system.function)
-    steps.shorten = system.wandering.limit_steps
-    if program := compiled.recorded and compiled.recorded.local(size):
-        output: Any = system.trial.energy
-        terms = compiled.program_routine(program, "local", [system.shaped(system.y)], output, fields)
-    mover.info = {"local": bool(program)}
+    steps.cost, steps.shorten = sweep_cost(system.function), system.wandering.limit_steps
+    return UniformStep(scale=scale)
+
+
+def _listed_step(system: Vectors, mover: Mover, values: np.ndarray, at_random: bool) -> OtherValue:
+    space = Listed(values.astype(float))
+    # In random order only a flat energy can cycle: each step's number of flips would have one parity.
+    may_cycle = not at_random or len(np.unique(system.function.compiled.on_examples())) == 1
+    return OtherValue(
+        propose=space.propose, parameters=space.parameters, may_cycle=may_cycle, rule=mover.rule
+    )
+
+
+def bind(
+    system: Vectors, mover: Mover, at_random: bool, scale: float | None, values: np.ndarray | None
+) -> Routine:
+    size, fields, trial = system.size, mover.fields, system.trial
+    local = local_terms(system, fields)
+    mover.info = {"local": bool(local)}
+    if system.x.dtype == bool:
+        # In a vector a boolean is a bit, and in memory a byte.
+        trial = Trial(**{name: each.view(np.uint8) if name in ("x", "y") else each
+                         for name, each in vars(trial).items() if name != "_entry"})  # fmt: skip
     args = SweepArgs(
         acceptance=mover.acceptance,
-        trial=system.trial,
+        trial=trial,
         energy=system.energy,
         size=size,
         at_random=at_random,
-        local=bool(program),
-        terms=terms,
-        scale=scale,
+        local=bool(local),
+        terms=local or trial.evaluate,
+        move=_uniform_step(system, mover, scale)
+        if values is None
+        else _listed_step(system, mover, values, at_random),
+        propose=_step if values is None else _other_value,
         hits=fields.tally("hits", shape=(size,)),
         streams=fields.streams(),
     )
