@@ -17,6 +17,7 @@ from fastmh.compiler.fingerprint import fingerprint
 from fastmh.core.fields import Role
 from fastmh.core.slots import require_slots
 from fastmh.inputs import seed_from
+from fastmh.moves._well_jumps import WellJumps
 from fastmh.plan.choose import plan_for
 from fastmh.results.wells import Findings
 from fastmh.run.buffer import FEWER_DRAWS
@@ -75,7 +76,7 @@ class Call:
     def simulation(
         self, target: Any, start: Any, threads: Any, findings: Findings | None = None, **arguments: Any
     ) -> Simulation:
-        """`arguments` are those of `make_problem`. The `findings` of scouts may add a ladder to them."""
+        """`arguments` are those of `make_problem`. The `findings` of scouts may add a ladder and jumps."""
         ranks = self.ranks
         problem = make_problem(
             target,
@@ -94,6 +95,8 @@ class Call:
         plan = plan_for(problem)
         if findings and findings.attempt:
             problem = dataclasses.replace(problem, purpose=f" attempt {findings.attempt}")
+        if findings and findings.jumps:
+            plan = dataclasses.replace(plan, moves=[*plan.moves, WellJumps(*np.array(findings.jumps))])
         if findings and findings.added is not None:
             ladder = np.append(problem.temperatures, findings.added)
             problem = dataclasses.replace(

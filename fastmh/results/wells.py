@@ -37,6 +37,8 @@ class Findings:
     attempt: int = 0  # how often the run has begun again
     # The temperatures that a ladder adds to the user's, before they were tuned. None means no ladder.
     added: list[float] | None = None
+    # For jumps between wells: their centres and their widths, each as (well, coordinate).
+    jumps: list[list[list[float]]] | None = None
     wells: list[Well] = field(default_factory=list)
     next_look: int = 0  # the first step at which a stalled run is scouted again
     notes: list[str] = field(default_factory=list)

@@ -20,7 +20,7 @@ NEGLIGIBLE = 1e-4
 DOUBT = 1.5
 # The points of a line at which a barrier is sought. They crowd at its ends, and no period can fit them.
 FRACTIONS = np.array([0, 0.01, 0.04, 0.11, 0.21, 0.34, 0.44, 0.52, 0.63, 0.77, 0.88, 0.96, 0.99, 1])
-# A lower barrier than this many T is none. A line is tried to this many of the nearest lower wells.
+# A lower barrier than this many T is none. Lines go to the lowest well, and to so many nearest ones.
 LEAST_BARRIER, NEIGHBOURS = 1.0, 3
 
 
@@ -94,7 +94,7 @@ def join_slopes(
     widths, bottoms = states[rising[0].scouts[0]].std(0) + 1e-300, list(range(len(rising)))
     for index, basin in enumerate(rising[1:], 1):
         distances = np.abs((centres[:index] - centres[index]) / widths).max(1)
-        for lower in np.argsort(distances, kind="stable")[:NEIGHBOURS]:
+        for lower in dict.fromkeys([0, *np.argsort(distances, kind="stable")[:NEIGHBOURS].tolist()]):
             bottom = rising[bottoms[lower]]
             if basin.least > bottom.most:
                 continue

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fastmh.moves._multiscale.tuner import UNEVEN
 from fastmh.plan.scouts import HEIGHTS, TRACKED_WINDOWS, Search, landscape_of, search_for
 from fastmh.results.wells import Well
 from fastmh.run.simulation import Simulation
@@ -15,7 +16,7 @@ from fastmh.scouting.party import MOST_VALUES, Base, Party, Stopped, Tracks
 from fastmh.scouting.pilot import pilot_ladder
 
 # Jittered states are tried for this share of the search's work, until they hold this many numbers.
-TRIED_SHARE, MOST_TRIED = 1 / 16, 2**13
+TRIED_SHARE, MOST_TRIED = 1 / 8, 2**15
 # The scouts that go on with the run's own moves, and the windows that they get to mix, one after another.
 FOLLOWERS, TRIALS = 16, (1, 2, 4)
 # A window of theirs is this share of the first round, or of the steps that a stalled run has made.
@@ -26,6 +27,8 @@ FAR = 10
 ENDLESS, LAST_PART = 1000, 0.02
 # A hot scout has run away if it is this many times further out than an exponential tail would hold it.
 RUNAWAY = 30
+# With more wells, scouts have probably missed some. With more coordinates, they know too little of each.
+FEW_WELLS, MOST_JUMPING = 8, 128
 NO_FLOOR = "Beyond a barrier, scouts fell without end. The result leaves that region out."
 
 
@@ -33,27 +36,30 @@ NO_FLOOR = "Beyond a barrier, scouts fell without end. The result leaves that re
 class Report:
     starts: States | None = None  # for the run's chains, in turn
     added: list[float] | None = None  # the temperatures that would join the wells
+    jumps: list[list[list[float]]] | None = None  # see `Findings`
     wells: list[Well] = field(default_factory=list)
     count: int = 0  # of the wells that matter
     moved: bool = False  # whether some chains are in a well that does not
     remarks: list[str] = field(default_factory=list)
 
-    def notes(self, ladders: bool, step: int) -> list[str]:
+    def notes(self, step: int) -> list[str]:
         """For the summary: what was found, and what was done about it."""
-        wells = f"Scouts found {self.count} or more wells"
-        found = f"The chains disagreed after {step:,} steps and began again" if step else wells
-        if ladders and self.added is not None:
-            added = f", with {len(self.added)} added up to T = {max(self.added):.3g}" if self.added else ""
-            text = f"{found}, so states were swapped between temperatures{added}."
+        found = "Scouts found no other well that matters."
+        if step:
+            found = f"The chains still disagreed after {step:,} steps, so the run began again."
         elif self.count > 1:
-            text = f"{found}." if self.starts is None else f"{found}, and chains were started in each."
-        elif self.moved:
-            text = "Scouts found a well that outweighs the start's" + (
-                ", and began there." * bool(self.starts) or "."
+            found = f"Scouts found {self.count} or more wells" + (
+                ", and chains began in each." if self.starts else "."
             )
-        else:
-            text = "Scouts found no other well that matters."
-        return [text] * bool(self.count) + self.remarks
+        elif self.moved:
+            found = "Scouts found a region that outweighs the start's" + (
+                ", and began there." if self.starts else "."
+            )
+        done = ["jump between the wells"] if self.jumps else []
+        if self.added is not None:
+            added = f" ({len(self.added)} added, up to T = {max(self.added):.3g})" if self.added else ""
+            done.append(f"swap states between temperatures{added}")
+        return [found + (f" They {' and '.join(done)}." if done else "")] * bool(self.count) + self.remarks
 
 
 class Expedition:
@@ -170,7 +176,18 @@ class Expedition:
                 entropy = None if entropy is None else entropy[:, places]
             if len(heavy) == 1 and not self._is_bottomless(heavy[0].energy, heavy[0].fall):
                 return
-        if self._may_change:
+        if not self._may_change:
+            return
+        # In a funnel, or where mass piles up at a bound, scouts differ because they are slow. That shows in
+        # an energy which varies more than it could in a well. A ladder is then left for a stall to ask for.
+        if (
+            self._landscape
+            and not self._step
+            and tracks.energy.var(1).mean() > UNEVEN * (self._size + 1) * temperature**2
+        ):
+            report.count, report.wells = 1, []
+        else:
+            report.jumps = self._jumps(tracks, heavy)
             self._choose_ladder(
                 party, replace(tracks, values=tracks.values[places], states=tracks.states[places])
             )
@@ -182,6 +199,19 @@ class Expedition:
         report.wells = as_wells(tracks, heavy, heavy if self._may_change else home, self._temperature)
         if self._may_change:
             report.starts = chosen(states, _in_turn(heavy, FOLLOWERS))
+
+    def _jumps(self, tracks: Tracks, heavy: list[Basin]) -> list[list[list[float]]] | None:
+        """The centres and widths of the wells, if they are few enough to jump between."""
+        if not self._landscape or tracks.free or not 1 < len(heavy) <= FEW_WELLS or self._size > MOST_JUMPING:
+            return None
+        states = [tracks.states[basin.scouts].reshape(-1, self._size) for basin in heavy]
+        centres, widths = (
+            np.array([each.mean(0) for each in states]),
+            np.array([each.std(0) for each in states]),
+        )
+        # A scout that never moved is in a well far narrower than the others.
+        widths = np.where(widths > 0, widths, widths.max(0) / 100)
+        return [centres.tolist(), widths.tolist()] if widths.all() else None
 
     def _choose_ladder(self, party: Party, cold: Tracks) -> None:
         landscape, temperature, most = self._landscape, self._temperature, math.inf

@@ -95,20 +95,20 @@ class Scouting:
             return
 
         rungs = len(report.added or ()) + simulation.problem.shown
-        ladders = report.added is not None and rungs - simulation.problem.shown < most_rungs
-        restarts = report.starts is not None and (ladders or (report.moved and engine.step > 0))
+        next_look = max(4 * engine.step, LADDER_STEPS * rungs**3 * (report.added is not None))
+        if len(report.added or ()) >= most_rungs:
+            report.added = None
+        restarts = report.added is not None or report.jumps is not None or (report.moved and engine.step > 0)
         if engine.step and not restarts:
-            next_look = LADDER_STEPS * rungs**3 if report.added else 4 * engine.step
             self.findings = dataclasses.replace(old, next_look=next_look)
             return
-        added = report.added if ladders else old.added
-        self.findings = Findings(
-            old.attempt + restarts,
-            added,
-            [*old.wells, *report.wells],
-            notes=report.notes(ladders, engine.step),
+        report.added, report.jumps = (
+            old.added if report.added is None else report.added,
+            report.jumps or old.jumps,
         )
-        if restarts and report.starts is not None:
-            raise Restart(Attempt(self.findings, report.starts, simulation.problem.seed, clock.elapsed()))
+        wells, notes = [*old.wells, *report.wells], report.notes(engine.step)
+        self.findings = Findings(old.attempt + restarts, report.added, report.jumps, wells, notes=notes)
         if report.starts is not None:
+            if restarts:
+                raise Restart(Attempt(self.findings, report.starts, simulation.problem.seed, clock.elapsed()))
             put_states(simulation.system, chosen(report.starts, simulation.slots.chain))

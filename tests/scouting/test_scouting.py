@@ -34,7 +34,7 @@ def test_a_deeper_well_is_found_and_the_result_keeps_its_shape():
     assert result.final.shape == result.acceptance_rate.shape == result.round_trips.shape == (16,)
     assert len(result.info["moves"][0]["scale"]) == 1
     assert result.info["ladder"][0] == 0.05 and result.round_trips.all()
-    assert "swapped between temperatures" in repr(result)
+    assert "swap states between temperatures" in repr(result)
 
 
 def test_an_easy_target_runs_as_if_no_scout_had_gone(monkeypatch):
@@ -67,8 +67,14 @@ def test_a_wide_well_about_a_narrow_one():
     def energy(x):
         return -np.logaddexp(-x @ x / 2, 6 * np.log(30) - 450 * x @ x)
 
-    result = fastmh.sample(energy, np.zeros(6), draws=1000, rng=1)
-    assert not result.converged and "2 or more wells" in repr(result)
+    result = fastmh.sample(energy, np.zeros(6), rng=1)
+    assert_right(result, np.sum(result.states**2, axis=2), 3 * (1 + 1 / 900))
+
+
+def test_islands_that_no_heat_joins():
+    result = fastmh.sample(lambda x: 0.0 if 0 < x < 1 or 20 < x < 23 else np.inf, 0.5, rng=1)
+    assert_right(result, result.states < 2, 0.25)
+    assert "jump between" in repr(result)
 
 
 def test_a_well_that_outweighs_the_start_needs_no_ladder():

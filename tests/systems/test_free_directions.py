@@ -9,6 +9,7 @@ from scipy import integrate, special
 import fastmh
 from fastmh import moves
 from fastmh.core.problem import Problem
+from fastmh.free_directions import reduced
 from fastmh.plan.functions import plan_function
 from fastmh.run.simulation import Simulation
 
@@ -176,10 +177,10 @@ def system_of(energy, start, added=0):
     return Simulation(problem, plan_function(problem)).system
 
 
-def test_canonical_forms():
-    angles = system_of(lambda x: -np.sum(np.cos(np.diff(x))), np.zeros(3))
-    assert np.allclose(angles.canonical(np.array([7.0, 7.1 + 4 * np.pi, 6.8 - 2 * np.pi])), [0, 0.1, -0.2])
-    assert system_of(lambda x: x @ x, np.zeros(2)).canonical(np.array([7.0, 9.0])).tolist() == [7, 9]
+def test_states_without_their_free_directions():
+    angles = system_of(lambda x: -np.sum(np.cos(np.diff(x))), np.zeros(3)).wandering.freedom.directions
+    assert np.allclose(reduced(np.array([7.0, 7.1 + 4 * np.pi, 6.8 - 2 * np.pi]), angles), [0, 0.1, -0.2])
+    assert system_of(lambda x: x @ x, np.zeros(2)).wandering.freedom.directions == []
 
 
 def test_steps_are_held_where_only_an_added_temperature_could_escape():
