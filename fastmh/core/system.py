@@ -42,7 +42,8 @@ class Facts:
     varied_starts: bool = False
     picture: dict[str, Any] = field(default_factory=dict)
     extras: dict[str, np.ndarray] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # for the summary
+    doubts: list[str] = field(default_factory=list)  # for the verdict, however long the run is
 
 
 class System:
@@ -158,6 +159,10 @@ class System:
     def free_directions(self, final: Callable[[], np.ndarray]) -> list[Direction]:
         """Where chains drift for ever at no cost. `final` gives their states, (temperature, chain, ...)."""
         return []
+
+    def doubts(self, final: Callable[[], np.ndarray], ess: float) -> list[str]:
+        """Why a run with so many effective samples is wrong, though nothing in its draws shows that."""
+        return self.facts.doubts
 
     def runaway(self) -> str | None:
         """If a chain at one of the user's temperatures runs off without limit, a message that says so."""

@@ -24,6 +24,7 @@ from fastmh.systems.sites.system import Sites
 
 # Up to this many sites, eight chains stay in the cache, and their warm-up is short.
 SMALL = 1024
+KEEPS_ENERGY = "These moves never change the energy, so the temperature has no effect; add SingleSite()."
 
 
 def plan_spins(problem: Problem) -> Plan:
@@ -87,6 +88,7 @@ def _facts(problem: Problem, probe: Probe, chosen: list[Move]) -> Facts:
     # Moves that try every spin show by failing that excitations are rare, unless hard constraints lock them.
     tested = model.discrete and not problem.annealing and any(isinstance(m, SingleSite) for m in chosen)
     tested = tested and bool(probe.declared or np.isfinite(probe.bonds).all())
+    keep_energy = all("energy" in move.conserves for move in chosen)
     return Facts(
         "spins",
         model.size,
@@ -95,6 +97,7 @@ def _facts(problem: Problem, probe: Probe, chosen: list[Move]) -> Facts:
         excitations={} if problem.annealing else excitations.of_spins(probe),
         ground_energy=excitations.ground_energy(probe) if tested else None,
         varied_starts=tested and problem.starts is None and (problem.chains or math.inf) >= FEWEST_CHAINS,
+        doubts=[KEEPS_ENERGY] if probe.declared and probe.declared.bilinear and keep_energy else [],
         picture={"values": "discrete" if model.discrete else model.kind},
         extras={} if positions is None else {"positions": positions},
     )

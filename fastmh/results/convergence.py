@@ -33,7 +33,7 @@ class Verdict:
     rhat: float  # the worst; inf if unknown
     doubts: list[str]
     row: int = 0  # the temperature with the worst R-hat
-    lacks_wells: bool = False  # whether all that is wrong is a well which scouts found and no chain did
+    lasts: bool = False  # whether a longer run will probably not help, as with a well that no chain finds
 
 
 def measured_names(record: Record) -> list[str]:

@@ -13,7 +13,9 @@ from scipy.special import logsumexp, softmax
 from fastmh.memory import require_memory
 from fastmh.results.series import Series, extremes, tiles
 
-_BINS = 512  # across the energies seen at each temperature
+# As shares of the range of energies seen at each temperature. A far colder one weighs only the lowest draws,
+# so there the bins shrink in proportion.
+_EDGES = np.append(np.linspace(0, 1, 512), np.geomspace(1e-7, 0.03, 200))
 _GROUPS, _BLOCKS = 32, 256  # of chains, and of draws in all
 _COMPONENTS = 8  # of a quantity, binned together
 
@@ -41,7 +43,7 @@ class Histograms:
 
     def _bin(self) -> None:
         limits = [extremes(series) for series in self._energies]
-        edges = np.unique([np.linspace(low, high, _BINS) for low, high in limits])
+        edges = np.unique([low + (high - low) * _EDGES for low, high in limits])
         require_memory(48 * len(limits) * len(edges), f"joining {len(limits)} temperatures", "use fewer")
         counts, excess = np.zeros((len(limits), len(edges))), np.zeros(len(edges))
         for row, series in enumerate(self._energies):

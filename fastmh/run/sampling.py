@@ -30,7 +30,7 @@ from fastmh.targets import require_no_underflow
 BUFFER_BYTES = 2**25
 # By this step, tuning can have lengthened the steps of a chain that runs off 100,000 times.
 FIRST_LOOK = 64
-# A run that lacks nothing but a well which scouts found gives up after this many first rounds.
+# A run whose only doubts are likely to last gives up after this many first rounds.
 PATIENCE = 64
 
 
@@ -210,7 +210,7 @@ class Sampling(Task):
         verdict = self._verdict = self._judge(last, last.gather(self._resumed.quantities, self._ranks))
         if verdict.converged or self._pacer.stop or self._cut_short:
             return False
-        if verdict.lacks_wells and self._engine.step > PATIENCE * self._rounds.first_round:
+        if verdict.lasts and self._engine.step > PATIENCE * self._rounds.first_round:
             return False
         self._sampler.guide.after_round(self._sampler.run, verdict)
         if self._pacer.stop:
@@ -287,6 +287,9 @@ class Sampling(Task):
     def _judge(self, recording: Recording, draws: Any) -> Verdict:
         record, rounds = self._record(recording, draws), self._goal.rounds
         verdict = record and judge(record, rounds.min_ess if rounds else None)
+        if record and verdict and verdict.converged:
+            verdict.doubts = list(self._engine.simulation.system.doubts(record.final, verdict.ess))
+            verdict.converged, verdict.lasts = not verdict.doubts, bool(verdict.doubts)
         if verdict and self._doubts:
             verdict.converged, verdict.doubts = False, self._doubts + verdict.doubts
         return self._ranks.broadcast(verdict)

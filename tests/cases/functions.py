@@ -6,9 +6,14 @@ import numpy as np
 
 from fastmh import moves
 from fastmh.moves._multiscale import Multiscale
+from fastmh.moves._well_jumps import WellJumps
 from tests.harness import Case
 
 PRECISION = np.linalg.inv([[1.0, 2.7, 0.0], [2.7, 9.0, 0.0], [0.0, 0.0, 0.01]])
+# Centres and widths that fit the wells badly, which may cost speed but not exactness.
+JUMPS = np.array(
+    [[[1, 1, 1], [-1, -1, -1], [1, 0, -0.7]], [[0.3, 0.1, 0.2], [0.2, 0.3, 0.5], [0.4, 0.4, 0.1]]]
+)
 
 
 def wells(x):
@@ -108,6 +113,8 @@ CASES = [
     on_values("values that index", looked_up, 3, [0, 1, 2]),
     on_wells("many scales", size=12, draws=10_000, move=ManyScales()),
     on_slope("many scales at a bound", draws=60_000, move=ManyScales()),
+    on_wells("jumps between wells", move=[WellJumps(*JUMPS), moves.RandomWalk(0.3)]),
+    on_wells("jumps of one chain", draws=300_000, move=[WellJumps(*JUMPS), moves.RandomWalk(0.3)], chains=1),
     on_wells("trajectories", move=moves.Hamiltonian()),
     on_wells("trajectories of one chain", draws=60_000, move=moves.Hamiltonian(), chains=1),
     on_gaussian("correlated trajectories", move=moves.Hamiltonian()),

@@ -15,3 +15,20 @@ def test_a_steep_fall_that_every_chain_shares_is_not_convergence():
         result = fastmh.sample(ledge, 6.0, draws=1000, thin=4, warmup=0, move=moves.RandomWalk(2), rng=1)
     assert not result.converged
     assert fastmh.sample(ledge, 6.0, draws=1000, thin=4, move=moves.RandomWalk(2), rng=1).converged
+
+
+def test_weight_that_floats_cannot_resolve_is_a_doubt():
+    """A sixth of a Gamma(0.05) lies within 1e-16 of its bound, which only a bound of 0 can show."""
+
+    def energy(x, bound):
+        return (x - bound) + 0.95 * np.log(x - bound)
+
+    at_one, at_zero = (fastmh.sample(energy, 2.0, args=(b,), bounds=(b, None), rng=1) for b in (1.0, 0.0))
+    assert at_zero.converged
+    assert not at_one.converged and "nearer to the bound 1 than floats" in repr(at_one)
+
+
+def test_moves_that_keep_the_energy_never_converge():
+    model, start = fastmh.models.XY(fastmh.lattices.chain(5)), np.arange(5.0) ** 2
+    result = fastmh.sample(model, start, move=fastmh.moves.Overrelax(), draws=2000, rng=1)
+    assert not result.converged

@@ -115,3 +115,10 @@ def test_frozen_runs_coincide_but_say_nothing_of_a_thaw():
     assert 0 < scan.reweight(0.2).estimate("specific_heat").error < 0.01
     with pytest.raises(ValueError, match="never sampled"):
         scan.at(0.3).reweight(1.5)
+
+
+def test_a_far_colder_temperature_rests_on_fine_bins():
+    result = fastmh.sample(lambda x: (x - 3) ** 2 / 8, 0.0, temperature=1.5, min_ess=20_000, rng=1)
+    cold = result.reweight(1e-3)
+    assert_agrees(cold.estimate("energy"), 5e-4, cap=1e-4)
+    assert_agrees(cold.estimate("specific_heat"), 0.5, cap=0.1)

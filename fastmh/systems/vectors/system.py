@@ -24,6 +24,7 @@ from fastmh.systems.vectors.energy import Energy
 from fastmh.systems.vectors.trial import Trial
 from fastmh.systems.vectors.wandering import Wandering
 from fastmh.systems.vectors.whole_state import WholeState, whole_state
+from fastmh.systems.vectors.widths import unresolved_share
 
 # A proposal that rises by this many T is never accepted, whatever its exact energy.
 UNREACHABLE = 50
@@ -125,6 +126,19 @@ class Vectors(System):
     def free_directions(self, final: Callable[[], np.ndarray]) -> list[Direction]:
         states = final()
         return self.wandering.directions(states.reshape(*states.shape[:2], -1))
+
+    def doubts(self, final: Callable[[], np.ndarray], ess: float) -> list[str]:
+        if not (self.function.bounded and self.wandering.probes and self.x.dtype == float):
+            return []
+        states = final()[int(self.problem.temperatures.argmin())].reshape(-1, self.size)
+        share, bound = unresolved_share(self.function, states, self.problem.temperatures.min())
+        # It lies some three deviations out in the energy, and two errors are too much.
+        if 3 * share * math.sqrt(ess) < 2:
+            return []
+        return [
+            f"About {share:.0%} of the weight lies nearer to the bound {bound:g} than floats can tell; "
+            "sample the logarithm of the distance from it."
+        ]
 
     def runaway(self) -> str | None:
         states = lanes_first(self.shaped(np.asarray(self.x))).reshape(-1, self.lanes, self.size)

@@ -53,3 +53,25 @@ def probe_widths(energy: Energy, start: np.ndarray, temperature: float) -> np.nd
     # An axis that is flat for ever, or a cliff at every scale, tells nothing.
     silent[axes] = True
     return np.where(silent, first, widths)
+
+
+@np.errstate(all="ignore")
+def unresolved_share(energy: Energy, states: np.ndarray, temperature: float) -> tuple[float, float]:
+    """Roughly, the most weight that lies between a bound and the floats next to it; and that bound.
+
+    Half of the weight lies nearer than the median of the (chain, coordinate) `states` does.
+    """
+    sides = np.stack([energy.low.ravel(), energy.high.ravel()])
+    side, axes = (each[: MOST_COORDINATES[energy.compiled.route]] for each in np.nonzero(np.isfinite(sides)))
+    bounds, inward = sides[side, axes], 1 - 2 * side
+    usual = np.median(np.abs(states[:, axes] - bounds), axis=0)
+    distances = np.stack([np.maximum(np.spacing(np.abs(bounds)), 1e-300), usual])
+    tried = np.tile(states[0], (2, len(axes), 1))
+    tried[:, np.arange(len(axes)), axes] = bounds + inward * distances
+    nearest, median = (
+        np.log(distances) - energy.at(tried.reshape(-1, energy.size)).reshape(2, -1) / temperature
+    )
+    shares = np.where(
+        np.isfinite(nearest - median) & (usual > 1e3 * distances[0]), np.exp(nearest - median) / 2, 0
+    )
+    return (min(0.5, float(shares.max())), float(bounds[shares.argmax()])) if len(axes) else (0.0, 0.0)
