@@ -1,5 +1,6 @@
 """A start far out is not mistaken for equilibrium."""
 
+import numpy as np
 import pytest
 
 import fastmh

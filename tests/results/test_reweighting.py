@@ -4,6 +4,7 @@ from scipy.special import logsumexp
 
 import fastmh
 from fastmh import Result
+from tests.harness import assert_agrees
 from tests.results.synthetic import oscillator, oscillator_result, record
 
 

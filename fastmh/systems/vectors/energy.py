@@ -118,7 +118,7 @@ class Energy:
                 raise EnergyError(message, state)
 
     def allows(self, states: np.ndarray) -> np.ndarray:
-        return ((states >= self.low) & (states <= self.high)).reshape(len(states), -1).all(1)
+        return ((states >= self.low) & (states <= self.high)).reshape(-1, self.size).all(1)
 
     def near(self, state: np.ndarray) -> list[Any]:
         """States within the bounds on which to compare compiled code with Python. Integers are left alone."""
@@ -151,7 +151,7 @@ class Energy:
             self._bench = routine, np.asarray(inputs).reshape(-1), np.asarray(output).reshape(-1)
         routine, inputs, output = self._bench
         energies = np.full(len(states), math.inf)
-        allowed = np.flatnonzero(self.allows(states.reshape(-1, *self.shape))) if len(states) else []
+        allowed = np.flatnonzero(self.allows(states.reshape(-1, *self.shape)))
         chosen, found = np.ascontiguousarray(states[allowed], float), np.full(len(allowed), math.nan)
         if self.compiled.route != "python":
             _evaluate(
