@@ -11,6 +11,8 @@ from fastmh.scouting.party import Tracks
 
 # Two scouts are in different wells if their means are this many times their joint deviation apart.
 APART = 2.0
+# A scout may have hopped if it spreads this many times wider than most. In one well, they differ by under 2.
+HOPPED = 3.0
 # Wells beyond this many are left out, the lightest first.
 MOST_BASINS = 16
 # A well matters unless it would shift a mean by less than this many deviations: the error of 1e8 samples.
@@ -78,8 +80,13 @@ def find_basins(tracks: Tracks, entropy: np.ndarray, temperature: float, scouts:
     """The wells of these scouts, the heaviest first."""
     energy = tracks.energy.mean(1)
     order = scouts[np.argsort((energy / temperature - entropy[0])[scouts], kind="stable")]
+    # A scout that hopped between wells overlaps both, and would gather them into one. So it goes last.
+    spreads = tracks.states.std(1)
+    wide = np.any(spreads > HOPPED * np.quantile(spreads, 0.25, axis=0), axis=1)
+    order = order[np.argsort(wide[order] & (tracks.states.dtype == float), kind="stable")]
     each = np.stack([energy, *entropy, tracks.fall])
-    return [Basin(group, *np.median(each[:, group], axis=1)) for group in groups(tracks.values, order)]
+    basins = [Basin(group, *np.median(each[:, group], axis=1)) for group in groups(tracks.values, order)]
+    return sorted(basins, key=lambda basin: basin.energy / temperature - basin.least)
 
 
 def join_slopes(

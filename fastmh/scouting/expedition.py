@@ -99,8 +99,10 @@ class Expedition:
         system, clock = self._main.system, base.clock
         if system.functions.calls_python and clock.seconds < math.inf:
             # A search that cannot end in time would only take that time from the run.
+            recount = system.load_snapshot()
+            system.run(recount, blocks=[0])  # The first call also pays for linking.
             before = clock.left()
-            system.run(system.load_snapshot(), blocks=[0])
+            system.run(recount, blocks=[0])
             if (before - clock.left()) * search.work / system.lanes > before:
                 raise Stopped
         # A user's move may raise at a state that only heat can reach. If it does at T, the run will say so.

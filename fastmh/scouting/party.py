@@ -148,7 +148,9 @@ class Party:
         seen = {name: buffer[:, : steps // period] for name, buffer in self._buffers.items()}
         main, states = self._base.simulation.system, seen["states"].copy()
         if free := main.free_directions(lambda: states[None, :, -1]):
-            states = seen["states"] = self._base.origin + reduced(states - self._base.origin, free)
+            # Each track is kept in one piece. A well that a period cut in two would seem to cover the others.
+            first, origin = states[:, :1], self._base.origin
+            states = seen["states"] = origin + reduced(first - origin, free) + reduced(states - first, free)
         symmetric = self.system.facts.symmetric
         values = [np.abs(seen[name]) if name in symmetric else seen[name] for name, _ in self._names]
         # An observable that is not finite tells no wells apart.

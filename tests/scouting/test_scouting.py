@@ -110,6 +110,15 @@ def test_a_metastable_well_beside_an_endless_fall_is_still_sampled():
     assert "without end" in repr(result)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_well_half_a_period_from_the_start(seed):
+    def energy(x):
+        return 12 * (1 - np.cos(2 * x)) + np.cos(x)
+
+    result = fastmh.sample(energy, 0.0, rng=seed)
+    assert_right(result, np.cos(result.states), mean_of(energy, 1.0, -np.pi, np.pi, of=np.cos))
+
+
 def test_a_scan_shares_one_ladder():
     result = fastmh.sample(tilted, 1.0, temperature=[0.3, 0.04, 0.07], rng=1)
     assert_right(result, "states", [mean_of(tilted, each) for each in (0.3, 0.04, 0.07)])

@@ -78,12 +78,14 @@ class Landscape:
 
     def falls_for_ever(self, start: np.ndarray, states: np.ndarray, energies: np.ndarray) -> np.ndarray:
         """Whether the energy goes on down the straight line from the start through each of these states."""
-        falls = np.ones(len(states), bool)
+        falls, last = np.ones(len(states), bool), energies.copy()
         # A function with loops may take long at such distances.
         for factor in (30, 1e3, 1e6)[: 3 if self._function.compiled.recorded else 2]:
             further = self.energies(start + factor * (states[falls] - start))
             # An overflow may give NaN in place of -inf.
-            falls[falls] = (further < energies[falls]) | (np.isnan(further) & (factor > 30))
+            lower = (further < last[falls]) | (further == -math.inf) | (np.isnan(further) & (factor > 30))
+            last[falls] = further
+            falls[falls] = lower
         return falls
 
     def are_adrift(self, start: np.ndarray, states: np.ndarray) -> np.ndarray:
