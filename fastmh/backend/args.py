@@ -27,24 +27,27 @@ _NUMBERS: dict[Any, tuple[Any, Callable[[Any], Any]]] = {
 
 
 @functools.cache
-def _declared(kind: type) -> dict[str, Any]:
-    return {name: hint for base in kind.__mro__[::-1] for name, hint in inspect.get_annotations(base).items()}
+def _declared(kind: type) -> dict[str, tuple[Any, Callable[[Any], Entry | None]]]:
+    """Each field's declared type, and what makes the table's entry for a value; or None, if it has another."""
+    hints = {
+        name: hint for base in kind.__mro__[::-1] for name, hint in inspect.get_annotations(base).items()
+    }
+    return {name: (hint, _entry_maker(hint)) for name, hint in hints.items()}
 
 
-def _field_entry(value: Any, hint: Any) -> Entry | None:
-    """The table's entry for a value of this declared type, or None if it has another."""
+def _entry_maker(hint: Any) -> Callable[[Any], Entry | None]:
     if get_origin(hint) is Annotated:
-        return constant_entry(value)
-    if hint in _NUMBERS and not isinstance(value, Entry):
-        accepted, convert = _NUMBERS[hint]
-        return entry(convert(value)) if isinstance(value, accepted) else None
+        return constant_entry
     if hint == list[Routine]:
-        return addresses_of(value)
+        return addresses_of
     if hint == Routine | None:
         # A missing callee is the address 0, so that one compiled kernel serves with it and without.
-        return entry(value or 0) if isinstance(value, hint) else None
-    checked = isinstance(hint, type) and hint is not Any and not isinstance(value, Entry)
-    return None if checked and not isinstance(value, hint) else entry(value)
+        return lambda value: entry(value or 0) if isinstance(value, hint) else None
+    checked = isinstance(hint, type) and hint is not Any
+    accepted, convert = _NUMBERS.get(hint, (hint if checked else object, lambda value: value))
+    return lambda value: (
+        value if isinstance(value, Entry) else entry(convert(value)) if isinstance(value, accepted) else None
+    )
 
 
 @dataclass_transform(kw_only_default=True)
@@ -63,8 +66,8 @@ class Args:
         if wrong := sorted(vars(self).keys() ^ declared.keys()):
             raise TypeError(f"{kind.__name__} has the fields {list(declared)}; check {wrong}")
         parts = {}
-        for name, hint in declared.items():
-            if (part := _field_entry(vars(self)[name], hint)) is None:
+        for name, (hint, make_entry) in declared.items():
+            if (part := make_entry(vars(self)[name])) is None:
                 raise TypeError(f"{kind.__name__}.{name} must be {hint}, not {getattr(self, name)!r:.80}")
             parts[name] = part
         reader = Struct({name: part.reader for name, part in parts.items()}, kind)

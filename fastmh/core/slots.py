@@ -6,6 +6,7 @@ this follows from the arguments alone; only the share of groups that a rank take
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -66,6 +67,14 @@ class Slots:
         self.shown = self.live & (self.temperature < problem.shown)  # at one of the user's temperatures
         # A slot's row in the (temperature, chain) arrays of a result.
         self.row = self.temperature * chains + self.chain
+        self._first_chains: dict[int, Any] = {}
+
+    def first_chains(self, count: int) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray], bool]:
+        """This rank's sorted rows of so many chains, their places, and whether they lie in that order."""
+        if count not in self._first_chains:
+            rows = np.sort(self.row[self.live & (self.chain < count)])
+            self._first_chains[count] = rows, self.find(rows), np.array_equal(rows, self.row.ravel())
+        return self._first_chains[count]
 
     def find(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The blocks and lanes of these rows, which this rank must hold."""

@@ -43,6 +43,8 @@ class Tuner:
     All that it remembers must be in `memory`, which is saved with a checkpoint and may be replaced.
     """
 
+    uses_blas = True  # Holding BLAS to one thread takes longer than the simplest tuners do.
+
     def __init__(self) -> None:
         self.memory: dict[str, np.ndarray] = {}
         self.watch: dict[str, Blocked] = {}  # arrays, lane last, to sample in each window
@@ -82,6 +84,8 @@ class StepSize(Tuner):
     `fields` are the move's own. The step starts at `first`, and stays within `limits`. `shorten` may
     hold the tuned steps further back.
     """
+
+    uses_blas = False
 
     def __init__(
         self,

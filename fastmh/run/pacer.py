@@ -107,10 +107,14 @@ class Pacer:
         chunk_seconds = min(CHUNK_SECONDS, clock.seconds / 10)
         steps = min(limit - first, max(1, int(min(chunk_seconds / self.step_seconds, 16 * self._last_steps))))
         copied = self._bytes <= (LARGE_STATE if steps == 1 else SMALL_STATE) or self._calls_python
-        before = {name: array.copy() for name, array in self._live.items()} if copied else None
+        self._threaded = not self._calls_python and steps * self._serial_seconds >= BRIEF_SECONDS
+        # A user's loops may take any time at the next state, however brief the steps so far have been.
+        brief = not (self._threaded or self._calls_python or "numba" in self.loop.functions.routes)
+        needs_copy = copied and not (brief and self.ranks.size == 1)
+        before = {name: array.copy() for name, array in self._live.items()} if needs_copy else None
         (clock.excused,) = self.ranks.greatest([clock.compiling()])
         started = time.perf_counter() - clock.compiling()
-        whole = self._run(first, first + steps, copied, owed)
+        whole = self._run(first, first + steps, brief, copied, owed)
         taken, left = time.perf_counter() - clock.compiling() - started, clock.left()
         # The next chunk should end before the deadline, not merely start before it.
         late = min(16 * taken, max(chunk_seconds, taken / steps)) > left
@@ -129,13 +133,11 @@ class Pacer:
             self._serial_seconds = self.step_seconds * (self._team.threads if self._threaded else 1)
         return first + steps
 
-    def _run(self, first: int, last: int, copied: bool, owed: int) -> bool:
+    def _run(self, first: int, last: int, brief: bool, copied: bool, owed: int) -> bool:
         """Whether the chunk ran to its end."""
         if self._calls_python:
             return self._run_with_python(first, last)
-        self._threaded = (last - first) * self._serial_seconds >= BRIEF_SECONDS
-        # A user's loops may take any time at the next state, however brief the steps so far have been.
-        if not self._threaded and "numba" not in self.loop.functions.routes:
+        if brief:
             self.loop.advance(first, last)
             return True
         job = Job(

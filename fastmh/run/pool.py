@@ -28,10 +28,7 @@ def pool(
     chains: int | None = None,
 ) -> dict[str, np.ndarray]:
     """Pool (block, lane, ...) arrays, from the first `chains` chains, on the leader or everywhere."""
-    chosen = slots.live if chains is None else slots.live & (slots.chain < chains)
-    rows = np.sort(slots.row[chosen])
-    places = slots.find(rows)
-    in_order = np.array_equal(rows, slots.row.ravel())
+    rows, places, in_order = slots.first_chains(chains or slots.chains)
 
     def by_row(array: np.ndarray) -> np.ndarray:
         # An array that owns its memory is no part of a running simulation, and may be too large to copy.

@@ -2,7 +2,8 @@
 
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,15 @@ from fastmh.run.simulation import Simulation
 POOLED_CHAINS = 64
 SHORTEST_WINDOW = 16
 
-_blas = functools.cache(threadpoolctl.ThreadpoolController)
+_blas = functools.cache(lambda: threadpoolctl.ThreadpoolController().select(user_api="blas"))
 _blas_lock = threading.Lock()
+
+
+@contextmanager
+def _one_blas_thread() -> Iterator[None]:
+    """BLAS's threads would spin against ours, and could make the bits depend on the machine."""
+    with _blas_lock, _blas().limit(limits=1):
+        yield
 
 
 @functools.lru_cache(1024)
@@ -114,8 +122,7 @@ class Tuning:
             named: dict[Any, np.ndarray] = {**counts, **samples}
             pooled = pool(simulation.slots, self.ranks, named, everywhere=True, chains=POOLED_CHAINS)
             window = Window(end - start, pooled, pooled)
-            # BLAS's threads would spin against ours, and could make the bits depend on the machine.
-            with _blas_lock, _blas().limit(limits=1, user_api="blas"):
+            with _one_blas_thread() if any(each.uses_blas for each in self.tuners) else nullcontext():
                 for tuner in self.tuners:
                     tuner.tune(window)
         for name, mark in self._marks.items():

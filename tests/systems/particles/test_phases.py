@@ -66,7 +66,7 @@ def test_the_theory_finds_nists_saturation(temperature, pressure, density):
         (HardSpheres(256, density=0.4, pressure=20.0), 1.0, {"crystal"}),
         (HardSpheres(256, density=0.99), 1.0, {"fluid", "crystal"}),
     ],
-    ids=repr,
+    ids=lambda value: repr(sorted(value) if isinstance(value, set) else value),
 )
 def test_chains_start_in_the_phases_that_may_be_stable(model, temperature, names):
     assert {start.name for start in Phases(problem(model, temperature)).starts[0]} == names
