@@ -10,6 +10,7 @@ from fastmh.results.autocorrelation import error_and_ess
 from fastmh.results.blocks import reduce_series
 from fastmh.results.record import Record
 from fastmh.results.series import Mapped, narrow
+from fastmh.results.unseen import MISSED
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,7 @@ def unvisited_wells(record: Record) -> list[Well]:
         # The chains may since have sunk lower than any scout did.
         sunk = max(0, well.energy - reduce_series(narrow(record.draws["energy"], row)).mean[0])
         weight = math.exp(-np.logaddexp(0, sunk / well.temperature - well.log_odds))
-        if weight * abs(well.middle - mean) > error:
+        # The error of a quantity that never changed still allows for a few missed draws.
+        if weight * abs(well.middle - mean) > error and weight * blocks.draws > MISSED:
             missed.append(well)
     return missed

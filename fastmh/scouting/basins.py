@@ -79,7 +79,7 @@ def find_basins(tracks: Tracks, entropy: np.ndarray, temperature: float, scouts:
     energy = tracks.energy.mean(1)
     order = scouts[np.argsort((energy / temperature - entropy[0])[scouts], kind="stable")]
     each = np.stack([energy, *entropy, tracks.fall])
-    return [Basin(group, *np.median(each[:, group], axis=1)) for group in groups(tracks.values, order)]
+    return [Basin(group, *np.median(each[:, group], axis=1)) for group in groups(tracks.marks, order)]
 
 
 def join_slopes(

@@ -52,6 +52,15 @@ class Tracks:
     states: np.ndarray
     names: list[tuple[str, tuple[int, ...]]]  # of the quantities in `values`, each with its shape
     free: list[Direction]  # the directions that have been taken out of the states
+    numbered: bool = False  # whether a state is only a label, as in `Finite`
+
+    @property
+    def marks(self) -> np.ndarray:
+        """What tells wells apart: the values and, for labels, whether each scout was there early on."""
+        if not self.numbered:
+            return self.values
+        early = self.states[:, : self.states.shape[1] // 2, 0]
+        return np.append(self.values, (self.states[..., None] == early).any(-1), axis=2)
 
     @property
     def energy(self) -> np.ndarray:
@@ -153,4 +162,4 @@ class Party:
         values = [np.abs(seen[name]) if name in symmetric else seen[name] for name, _ in self._names]
         # An observable that is not finite tells no wells apart.
         finite = np.nan_to_num(np.concatenate(values, axis=2, dtype=float), posinf=0.0, neginf=0.0)
-        return Tracks(finite, states, self._names, free)
+        return Tracks(finite, states, self._names, free, self.system.facts.kind == "finite")

@@ -55,7 +55,7 @@ def pilot_ladder(
         if runs_away(tracks, hot):
             del curve[hot]
             break
-        values = np.concatenate([tracks.values, *[tracks.states] * by_states], axis=2)
+        values = np.concatenate([tracks.marks, *[tracks.states] * by_states], axis=2)
         melted = melted + 1 if len(groups(values, np.arange(party.count), 2)) == 1 else 0
         # One more doubling makes the crossings frequent.
         if hot == most or (melted > 1 and hot >= least):
