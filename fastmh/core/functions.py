@@ -33,7 +33,7 @@ class UserFunctions:
     @property
     def has_float32(self) -> bool:
         """Whether any has data in single precision, and so rounds far more than usual."""
-        return any(user.capture.has_float32 for user in self.all)
+        return any(user.capture.has_float32 for user in self.all if isinstance(user, UserFunction))
 
     def add(
         self,

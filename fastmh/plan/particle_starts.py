@@ -93,10 +93,9 @@ def place_by_default(phases: Phases, system: ParticleSystem) -> None:
 
     temperatures = system.problem.temperatures
     for block, (row, chain) in enumerate(zip(slots.temperature[:, 0], slots.chain[:, 0], strict=True)):
-        start, rng = (
-            phases.starts[row][chain % len(phases.starts[row])],
-            system.fields.generator("starts", block),
-        )
+        # Temperatures that were added to the plan's get their states from the scouts, so any start will do.
+        starts = phases.starts[row % len(phases.starts)]
+        start, rng = starts[chain % len(starts)], system.fields.generator("starts", block)
         system.state.on_trial[block] = start.on_trial
         # Hard cores may not fit as wished: then as the other order, in a larger box, or in the model's own.
         ways = [start, Start("", start.density, not start.crystal)]

@@ -52,7 +52,7 @@ def default_moves(problem: Problem, probe: Probe) -> list[Move]:
         chosen.append(moves.Overrelax())
     if problem.annealing or model.size > MOST_CLUSTERED or is_dense(model.lattice):
         return chosen
-    if declared and declared.bilinear and declared.two_valued:
+    if declared and declared.bilinear and declared.two_valued and not _starts_against_field(problem):
         from fastmh.plan.two_valued import fits_in_bits
 
         # On a small Ising lattice, several sweeps are cheaper than clusters even at T_c.
@@ -67,13 +67,23 @@ def default_moves(problem: Problem, probe: Probe) -> list[Move]:
 def may_hide_wells(problem: Problem, probe: Probe) -> bool:
     """Whether the model may have a phase or a valley that its starts miss."""
     model, declared = probe.model, probe.declared
-    if model.size > LARGEST_SCOUTED:
+    given = problem.starts is not None
+    if model.size > LARGEST_SCOUTED and not given:
         return False
     # With no frustration and no field there is one order, and quenched scouts would only find domain walls.
     if declared and declared.bilinear and not np.any(declared.h) and _is_unfrustrated(probe):
-        return False
+        # But parts that are weakly joined need clusters, or random starts, to point different ways.
+        even = isinstance(model.lattice, Regular) and not np.ndim(declared.J)
+        return given and not even and bool(problem.moves or is_dense(model.lattice))
     # The default starts of a uniform ferromagnet cover its phases.
-    return problem.starts is not None or probe.data_varies or not probe.ferromagnetic
+    return given or probe.data_varies or not probe.ferromagnetic or bool(declared and np.ndim(declared.h))
+
+
+def _starts_against_field(problem: Problem) -> bool:
+    """Whether the Ising model is large and starts against its field. Only clusters soon turn it over."""
+    model = problem.target
+    starts = problem.starts or () if model.size > LARGEST_SCOUTED and np.any(model.h) else ()
+    return any(np.mean(model.flat(start, problem.start_name)) * np.mean(model.h) < 0 for start in starts)
 
 
 def _suits_wolff(probe: Probe) -> bool:

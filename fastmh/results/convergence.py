@@ -23,6 +23,7 @@ _PER_SKEWNESS = 100
 # Longer rounds only thin more, which gains little once this share of the draws is effective.
 _INDEPENDENT = 0.6
 _EXCITED_DRAWS = 10  # a chain that should have had this many, and never moved, is stuck
+_MANY_QUENCHES = 8
 _LARGE = 1 << 20  # values in one series
 
 
@@ -206,6 +207,9 @@ def _in_ground_state(record: Record, row: int, still: np.ndarray) -> bool:
         return True
     if not about.varied_starts or level > lowest + rounding:
         return False
+    # So many quenches that all end at one energy have found the ground states, however many there are.
+    if len(still) >= _MANY_QUENCHES and np.asarray(energy[:, -1]).max() <= lowest + rounding:
+        return True
     states = record.final()[row]
     states = states if about.packed_shape is None else unpack_spins(states, about.packed_shape)
     states = states.reshape(len(states), -1)

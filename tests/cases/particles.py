@@ -15,6 +15,10 @@ def morse(r):
     return 1.5 * ((1 - math.exp(-2 * (r - 1))) ** 2 - 1)
 
 
+def deep(r):
+    return 3 * ((r - 1) / 0.4) ** 2 * (r < 1) - 6.5 * math.exp(-(((r - 1) / 0.2) ** 2))
+
+
 def square_well(r, a, b):
     if r < 0.8:
         return np.inf
@@ -69,6 +73,8 @@ CASES = [
         Particles(2, morse, 1.6, box=[3.2, 3.3, 3.5], shift=True),
         move=moves.SingleSite(scale=0.5),
     ),
+    # At this temperature the plan adds `ShortSweep` and `Jump`.
+    on_pair("a deep well in a sparse box", Particles(2, deep, 1.6, box=[3.3, 4.0], dim=2, shift=True)),
     Case(
         "a gas with a tail, at constant pressure",
         lambda: {"target": Particles(6, far_repulsion, 0.1, density=0.5, tail=True, pressure=0.7)},
