@@ -14,6 +14,7 @@ from fastmh.run.states import States, chosen
 from fastmh.scouting.basins import Basin, as_wells, entropies, find_basins, join_slopes, matters
 from fastmh.scouting.party import MOST_VALUES, Base, Party, Stopped, Tracks
 from fastmh.scouting.pilot import pilot_ladder
+from fastmh.systems.finite import FiniteStates
 
 # Jittered states are tried for this share of the search's work, until they hold this many numbers.
 TRIED_SHARE, MOST_TRIED = 1 / 8, 2**15
@@ -147,6 +148,12 @@ class Expedition:
             tries = math.ceil(min(TRIED_SHARE * search.work, MOST_TRIED / self._size))
             states[order] = self._landscape.starts(states[order], tries, rng)
             party.place({"snapshot": states.reshape(given.shape)})
+        if isinstance(system := party.system, FiniteStates) and not system.problem.moves:
+            # A walk through many states is slow however hot it is, so half of the scouts are drawn exactly.
+            rows = system.slots.temperature
+            drawn = system.exact_draws(self._temperature * search.peaks[rows] ** (rows > 1))
+            np.copyto(system.state, drawn, where=rows % 2 == 1)
+            system.run(system.load_snapshot())
         for height in HEIGHTS:
             party.walk(self._temperature * search.peaks ** (heat * height))
         return party, party.track(self._temperature, TRACKED_WINDOWS)

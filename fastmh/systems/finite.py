@@ -39,22 +39,23 @@ class FiniteStates(System):
         self.facts = facts
         self.state = fields.add("state", (self.lanes,), np.int64, Role.STATE)
         if problem.starts is None:
-            self._draw_starts()
+            # Exact draws need no warm-up, and still disagree if mixing is poor.
+            self.state[...] = self.exact_draws(problem.temperatures[self.slots.temperature])
         else:
             starts = [self.model.index(start, problem.start_name) for start in problem.starts]
             fields.set_by_chain(self.state, np.array(starts))
         self.energy[...] = self.energies[self.state]
         self.require_allowed_starts()
 
-    def _draw_starts(self) -> None:
-        """Exact draws from the target: they need no warm-up, and still disagree if mixing is poor."""
+    def exact_draws(self, temperatures: np.ndarray) -> np.ndarray:
+        """(block, lane): a state from the target, at each slot's entry in `temperatures`."""
         uniforms = self.fields.stream_words("starts", lanes=self.lanes)[:, 0] / 2.0**64
-        for index in np.unique(self.slots.temperature):
-            totals = np.cumsum(
-                np.exp((self.energies.min() - self.energies) / self.problem.temperatures[index])
-            )
-            here = self.slots.temperature == index
-            self.state[here] = np.searchsorted(totals, np.maximum(uniforms[here], 2.0**-64) * totals[-1])
+        states = np.zeros(uniforms.shape, np.int64)
+        for temperature in np.unique(temperatures):
+            totals = np.cumsum(np.exp((self.energies.min() - self.energies) / temperature))
+            here = temperatures == temperature
+            states[here] = np.searchsorted(totals, np.maximum(uniforms[here], 2.0**-64) * totals[-1])
+        return states
 
     def load_snapshot(self) -> list[Routine]:
         return [_look_up(LookUpArgs(state=self.state, energy=self.energy, energies=self.energies))]
