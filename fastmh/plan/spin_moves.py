@@ -17,6 +17,8 @@ from fastmh.moves.single_site.repeated import Sweeps
 RIVALRY = 20.0
 # The random starts of a larger glass all end in different valleys, so it needs no scouts to show them.
 LARGEST_SCOUTED = 4096
+# A given start may be in the wrong phase at any size, but scouts have no room for more spins than this.
+LARGEST_SCOUTED_START = 2**14
 # Cluster moves need tables of about 200 bytes a site.
 MOST_CLUSTERED = 2**23
 # They also need about 100 bytes a bond. A graph is dense when that exceeds its N x N matrix of couplings, and
@@ -68,7 +70,7 @@ def may_hide_wells(problem: Problem, probe: Probe) -> bool:
     """Whether the model may have a phase or a valley that its starts miss."""
     model, declared = probe.model, probe.declared
     given = problem.starts is not None
-    if model.size > LARGEST_SCOUTED and not given:
+    if model.size > (LARGEST_SCOUTED_START if given else LARGEST_SCOUTED):
         return False
     # With no frustration and no field there is one order, and quenched scouts would only find domain walls.
     if declared and declared.bilinear and not np.any(declared.h) and _is_unfrustrated(probe):
@@ -82,7 +84,7 @@ def may_hide_wells(problem: Problem, probe: Probe) -> bool:
 def _starts_against_field(problem: Problem) -> bool:
     """Whether the Ising model is large and starts against its field. Only clusters soon turn it over."""
     model = problem.target
-    starts = problem.starts or () if model.size > LARGEST_SCOUTED and np.any(model.h) else ()
+    starts = (problem.starts or ()) if model.size > LARGEST_SCOUTED_START and np.any(model.h) else ()
     return any(np.mean(model.flat(start, problem.start_name)) * np.mean(model.h) < 0 for start in starts)
 
 

@@ -25,6 +25,9 @@ from fastmh.systems.particles.pairs import pair_sum
 from fastmh.systems.particles.potential import Potential, Term
 from fastmh.systems.particles.survey import MOST_JUMPS, Survey
 
+# In T. A bound pair's energy spans about this much, so errors allow for no deeper a well that was missed.
+DEEPEST_MISSED = 8.0
+
 
 def _takes_box(function: Any, states: int, args: tuple[Any, ...]) -> bool:
     """Whether an observable's parameter after the states is the box, and not the first of `args`."""
@@ -121,6 +124,8 @@ class ParticleSystem(System):
         facts.conserved += ["density", "box"] * fixed + ["energy"] * flat
         facts.conserved += ["pressure"] * (fixed and flat and not jumps)
         facts.extras = {"jumps": np.array(jumps)} | ({} if model.types is None else {"types": model.types})
+        if not flat:
+            facts.excitations = self._encounter()
         if self.survey.ends_in_step:
             facts.definitions["pressure"] = 2  # the first left out the step at the cutoff
         if (barriers := self.potential.barriers).any():
@@ -129,6 +134,15 @@ class ParticleSystem(System):
                 f"The potential's barrier at {where} hides a bottomless well, so it is a hard core."
             )
         return facts
+
+    def _encounter(self) -> dict[str, list[float]]:
+        """As `About.excitations`: the energy of two particles that meet, which a thin gas may never show."""
+        values = self.survey.values[np.isfinite(self.survey.values)]
+        coldest = self.problem.temperatures.min()
+        repulsion = min(values.max(initial=0), coldest)
+        energy = min(max(-values.min(initial=0), repulsion), DEEPEST_MISSED * coldest)
+        # Boltzmann's factor does not limit how often it happens.
+        return {"ways": [math.exp(DEEPEST_MISSED)], "energy": [float(energy)]}
 
     def _total(self, term: Term, tail: float) -> Routine:
         return pair_sum(self.fields, self.grid, self.cutoff, self.potential.sum(term, self.grid.found), tail)

@@ -149,6 +149,13 @@ def test_two_cold_atoms_meet_and_part(temperature):
     assert seen[0] and np.all(np.abs(value - exact[seen]) < 4 * error) and error.max() < 0.01
 
 
+def test_a_thin_gas_allows_for_the_encounters_that_it_missed():
+    model = LennardJones(2, box=100.0, tail=False, shift=True)
+    for rng in range(20):
+        found = fastmh.sample(model, temperature=0.3, rng=rng).estimate("energy")
+        assert_agrees(found, pair_values(model, 0.3)["energy"], cap=0.01)
+
+
 def test_jumps_among_three_particles():
     """The exact mean comes from weighting uniform states."""
     model = Particles(3, lambda r: -(np.cos(np.pi * r / 2) ** 2), 1.0, box=[6.0, 7.0], dim=2)
