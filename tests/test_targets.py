@@ -61,4 +61,4 @@ def test_a_subnormal_product_inside_the_function_is_refused(target):
 
 def test_a_term_that_underflows_does_no_harm():
     result = fastmh.sample(lambda x: -np.log(gaussian(x, 0) + gaussian(x - 38, 0)), 0.0, draws=4000, rng=1)
-    assert_agrees(result.estimate(result.states**2), 1.0)
+    assert_agrees(result.estimate((abs(result.states - 19) - 19) ** 2), 1.0)

@@ -28,7 +28,7 @@ _NUMBERS: dict[Any, tuple[Any, Callable[[Any], Any]]] = {
 
 @functools.cache
 def _declared(kind: type) -> dict[str, tuple[Any, Callable[[Any], Entry | None]]]:
-    """Each field's declared type, and what makes the table's entry for a value; or None, if it has another."""
+    """Each field's declared type, and a function from a value to its entry, or to None if it has another."""
     hints = {
         name: hint for base in kind.__mro__[::-1] for name, hint in inspect.get_annotations(base).items()
     }

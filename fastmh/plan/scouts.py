@@ -27,7 +27,7 @@ SHARE, MOST_WARMUPS = 0.5, 4
 # In energies: the usual step of `Hamiltonian`, and the most for which scouts move one coordinate at a time.
 TRAJECTORY, LONGEST_SWEEP = 12, 40
 MOST_NUMBERS = 2**17  # in the states of all scouts, so that their tracks take some tens of megabytes
-SPIN_COST = 10  # an update, in vector operations
+SPIN_COST = 10  # an update, in vector operations, besides one for each neighbour
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,8 @@ def _costs(simulation: Simulation, size: int) -> tuple[float, float, float]:
     plan, system = simulation.plan, simulation.system
     in_python = math.inf if system.functions.calls_python else 0
     if not isinstance(system, Vectors):
-        return in_python + SPIN_COST * size / plan.lanes, math.inf, 1
+        bonds = simulation.problem.target.lattice.n_bonds if system.facts.kind == "spins" else 0
+        return in_python + (SPIN_COST * size + 2 * bonds) / plan.lanes, math.inf, 1
     function, compiled = system.function, system.function.compiled
     data, lanes = (0, plan.lanes) if compiled.recorded else (compiled.user.capture.data_size, 1)
     costs = {moves.Hamiltonian: TRAJECTORY, moves.SingleSite: sweep_cost(function), moves.Local: size}

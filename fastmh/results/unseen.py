@@ -40,7 +40,9 @@ def steadied(record: Record, name: str, row: int) -> Series:
     if name != "energy" or about.picture.get("values") != "discrete" or not math.prod(series.shape):
         return series
     level = np.sort(series[:, -1])[series.shape[0] // 2]
-    rounding = ROUNDING * max([abs(level), *about.excitations.get("energy", ())])
+    # A gap that no chain can climb, such as a huge penalty, never enters the running energy.
+    gaps = [gap for gap in about.excitations.get("energy", ()) if gap < 1000 * max(about.temperatures)]
+    rounding = ROUNDING * max([abs(level), *gaps, max(about.temperatures)])
     return Mapped(lambda energy: np.where(np.abs(energy - level) <= rounding, level, energy), series)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastmh.moves._multiscale.tuner import UNEVEN
+from fastmh.moves._own import OwnMove
 from fastmh.plan.scouts import HEIGHTS, TRACKED_WINDOWS, Search, landscape_of, search_for
 from fastmh.results.wells import Well
 from fastmh.run.simulation import Simulation
@@ -111,7 +112,8 @@ class Expedition:
             except Stopped:
                 raise
             except Exception:
-                continue
+                if not any(isinstance(move, OwnMove) for move in search.moves):
+                    raise
         else:
             return
         entropy, homes = self._entropy(tracks), np.arange(search.homes)

@@ -156,7 +156,8 @@ def test_a_function_that_counts_its_calls_really_is_called():
 
     with pytest.warns(fastmh.SlowPathWarning):
         fastmh.sample(energy, 0.0, chains=3, move=moves.RandomWalk(1), **QUICK)
-    assert calls[0] == 1 + 3 * 41
+    # One call checks the start, and six guess the width, against which a runaway chain is told.
+    assert calls[0] == 7 + 3 * 41
 
 
 def published(name):

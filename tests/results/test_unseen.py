@@ -84,7 +84,8 @@ def test_the_susceptibility_of_vector_spins_is_along_the_field():
         (models.Finite([0.0, 5.0, 0.0], LINE), {"start": 0}),
     ],
 )
-def test_stuck_chains_are_no_ground_state(model, options):
+def test_stuck_chains_are_no_ground_state(model, options, monkeypatch):
+    monkeypatch.setattr("fastmh.scouting.expedition.search_for", lambda *_: None)
     move = None if isinstance(model, models.Finite) else moves.SingleSite()
     with pytest.warns(ConvergenceWarning, match="never moved"):
         assert not sample(model, temperature=0.002, draws=500, move=move, **options).converged
