@@ -121,10 +121,11 @@ def sample(
     >>> round(float(result.states.std()), 1)
     2.0
     """
-    # The arguments are read again if the run begins again, and an iterator can be read only once.
-    starts, bounds = (list(each) if isinstance(each, Iterator) else each for each in (starts, bounds))
 
     def attempt(ranks: Ranks, earlier: Attempt | None) -> Result | None:
+        nonlocal starts, bounds
+        # The arguments are read again if the run begins again, and an iterator can be read only once.
+        starts, bounds = (list(each) if isinstance(each, Iterator) else each for each in (starts, bounds))
         length, compiled = Length.parse(draws, min_ess, thin, warmup, max_seconds), compile_seconds()
         values, mode = temperatures.parse(temperature)
         single, pairs = _observables(observables, pair_observables)
