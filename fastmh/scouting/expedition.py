@@ -84,6 +84,8 @@ class Expedition:
         self._may_change = may_change and (
             not self._search or len(problem.starts or ()) <= self._search.homes
         )
+        # A run of a given length pays for a glass's ladder only if scouts find several wells.
+        self._wants_ladder = main.plan.glassy and (warmup is None or step > 0)
         self._start, self._start_energy = np.zeros(0), -math.inf  # A stalled run has no start to fall from.
 
     def carry_out(self, base: Base, starts: States) -> Report:
@@ -121,7 +123,7 @@ class Expedition:
         basins, heavy = self._survey(tracks, entropy)
         if not heavy:
             return
-        if len(heavy) == 1 and heavy[0].holds(*homes):
+        if len(heavy) == 1 and heavy[0].holds(*homes) and not (self._wants_ladder and self._may_change):
             self._report.count = 1
             # From far above, the run's own moves might take another way down.
             if (
@@ -166,6 +168,12 @@ class Expedition:
         window = max(SHORTEST_WINDOW, int(plan.first_round * OF_FIRST_ROUND), int(self._step * OF_STALL))
         party = Party(base, plan.moves, 1, len(states["snapshot"]), window, temperature)
         party.place(states)
+        if self._may_change and (self._wants_ladder or (plan.glassy and report.count > 1)):
+            report.count, report.starts = max(1, report.count), states
+            self._choose_ladder(party, party.track(temperature, 1))
+            if report.added is not None:
+                return
+            party.place(states)
         for windows in TRIALS:
             party.walk(temperature, windows)
             tracks = party.track(temperature, windows)

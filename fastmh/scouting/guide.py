@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastmh.backend.clock import Clock
-from fastmh.results.convergence import Verdict
+from fastmh.results.convergence import RHAT_LIMIT, Verdict
 from fastmh.results.wells import Findings
 from fastmh.run.driver import Run
 from fastmh.run.pool import pool
@@ -61,7 +61,7 @@ class Scouting:
     def after_round(self, run: Run, verdict: Verdict) -> None:
         simulation, step, old = run.engine.simulation, run.engine.step, self.findings or Findings()
         due = max(old.next_look, STALL_ROUNDS * simulation.plan.first_round * 8**old.attempt)
-        stalled = step >= due and not verdict.rhat < TRUSTED_RHAT
+        stalled = step >= due and not verdict.rhat < (RHAT_LIMIT if simulation.plan.glassy else TRUSTED_RHAT)
         if self.wanted and stalled and old.attempt < MOST_ATTEMPTS and not simulation.problem.moves:
             self._scout(run, verdict.row, True, (step / LADDER_STEPS) ** (1 / 3))
 
