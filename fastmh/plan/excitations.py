@@ -45,7 +45,7 @@ def _term_gaps(probe: Probe) -> np.ndarray:
     return gaps[np.unique(np.floor(np.log(gaps) / math.log(TERM_SPACING)), return_index=True)[1]][-32:]
 
 
-def of_spins(probe: Probe) -> dict[str, list[float]]:
+def of_spins(probe: Probe, glassy: bool) -> dict[str, list[float]]:
     """`About.excitations` of discrete spins: a few like terms broken anywhere, or every spin turned over."""
     model, lattice = probe.model, probe.model.lattice
     if not model.discrete or not len(terms := _term_gaps(probe)):
@@ -63,6 +63,8 @@ def of_spins(probe: Probe) -> dict[str, list[float]]:
     if probe.ferromagnetic and np.isfinite(lowest := probe.aligned.min()):
         rivals = np.unique(size * (probe.aligned - lowest))
         rows += [(1, gap, reversal) for gap in rivals[np.isfinite(rivals) & (rivals > 0)][:4].tolist()]
+    if glassy and not probe.sign_is_arbitrary:
+        rows.append((1, 0.0, reversal))  # Terms may cancel, so that a large domain turns over at no cost.
     return dict(zip(("ways", "energy", "magnetization"), map(list, zip(*rows, strict=True)), strict=True))
 
 

@@ -24,6 +24,9 @@ from fastmh.systems.sites.system import Sites
 
 # Up to this many sites, eight chains stay in the cache, and their warm-up is short.
 SMALL = 1024
+# Up to this many sites a ladder is cheap, and a chain's first round of this many updates takes a millisecond.
+SMALL_GLASS, GLASS_UPDATES = 128, 2**15
+COLD = 0.6  # of the temperature at which the spins begin to freeze
 KEEPS_ENERGY = "These moves never change the energy, so the temperature has no effect; add SingleSite()."
 
 
@@ -33,14 +36,18 @@ def plan_spins(problem: Problem) -> Plan:
     probe.require_energy_of_terms()
     chosen = problem.moves or default_moves(problem, probe)
     _require_every_value(probe, chosen)
-    facts, defaults = _facts(problem, probe, chosen), DefaultStarts(problem, probe, chosen)
     hides = may_hide_wells(problem, probe)
+    glassy = hides and _is_small_glass(problem, probe)
+    facts, defaults = _facts(problem, probe, chosen, glassy), DefaultStarts(problem, probe, chosen)
+    scouting: dict[str, Any] = {"may_hide_wells": hides, "glassy": glassy}
+    if glassy and not problem.tempering:
+        scouting["first_round"] = GLASS_UPDATES >> (max(probe.model.size, 16) - 1).bit_length()
     # Only the general system goes on comparing an overridden `energy` with the terms as it runs.
     if probe.declared and probe.declared.two_valued and _is_one_sweep(chosen) and not probe.overrides_energy:
         from fastmh.plan.two_valued import plan_two_valued
 
         if plan := plan_two_valued(problem, chosen, facts, given, defaults.uniform):
-            return dataclasses.replace(plan, may_hide_wells=hides)
+            return dataclasses.replace(plan, **scouting)
     system = functools.partial(
         Sites,
         probe=probe,
@@ -56,8 +63,17 @@ def plan_spins(problem: Problem) -> Plan:
         *_chains_and_lanes(problem),
         chosen,
         lambda system: _temperature_range(probe),
-        may_hide_wells=hides,
+        **scouting,
     )
+
+
+def _is_small_glass(problem: Problem, probe: Probe) -> bool:
+    """Whether the spins are few, cold, and disordered or frustrated."""
+    model = probe.model
+    if problem.annealing or not model.discrete or model.size > SMALL_GLASS:
+        return False
+    disordered = np.ndim(model.bond_data) or np.ndim(model.site_data) or not probe.ferromagnetic
+    return bool(disordered and problem.temperatures.min() < COLD * _temperature_range(probe)[0])
 
 
 def _is_one_sweep(chosen: list[Move]) -> bool:
@@ -82,7 +98,7 @@ def _require_every_value(probe: Probe, chosen: list[Move]) -> None:
         )
 
 
-def _facts(problem: Problem, probe: Probe, chosen: list[Move]) -> Facts:
+def _facts(problem: Problem, probe: Probe, chosen: list[Move], glassy: bool) -> Facts:
     model, lattice = probe.model, probe.model.lattice
     positions = lattice.positions if isinstance(lattice, Regular) and not lattice.is_hypercubic else None
     # Moves that try every spin show by failing that excitations are rare, unless hard constraints lock them.
@@ -94,7 +110,7 @@ def _facts(problem: Problem, probe: Probe, chosen: list[Move]) -> Facts:
         model.size,
         symmetric=["magnetization"] if probe.sign_is_arbitrary else [],
         conserved=["magnetization"] if only_rearranges(chosen) else [],
-        excitations={} if problem.annealing else excitations.of_spins(probe),
+        excitations={} if problem.annealing else excitations.of_spins(probe, glassy),
         ground_energy=excitations.ground_energy(probe) if tested else None,
         varied_starts=tested and problem.starts is None and (problem.chains or math.inf) >= FEWEST_CHAINS,
         doubts=[KEEPS_ENERGY] if probe.declared and probe.declared.bilinear and keep_energy else [],

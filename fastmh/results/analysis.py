@@ -61,6 +61,10 @@ class Analysis:
                 ess = error_and_ess(blocks)[1]
                 # What is slower than its chain has no time to measure.
                 times += list(blocks.draws / ess[ess > 2 * series.shape[0]])
+            if trips := np.sum(record.extras.get("round_trips", 0)):
+                # A state that comes down a ladder stays about this long on each rung.
+                rungs = len(about.info.get("ladder", about.temperatures))
+                times.append(math.prod(record.draws["energy"].shape[1:]) / (trips * rungs))
             self._slowest[row] = float(max(times))
         return self._slowest[row]
 

@@ -31,6 +31,8 @@ class Plan:
     # Whether an annealing goes back to each chain's lowest state halfway. In a continuous space, a low state
     # that was seen while hot is still far from the bottom of its well.
     polishes: bool = False
+    # Whether it has light wells, which scouts may miss and the moves seldom enter, and so gets a ladder.
+    glassy: bool = False
     may_hide_wells: bool = True  # whether there may be wells that no start is in, so that scouts should look
 
 

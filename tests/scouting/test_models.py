@@ -49,6 +49,21 @@ def test_a_random_field_is_scouted():
     assert "Scouts" in str(sample(model, temperature=0.15))
 
 
+@pytest.mark.parametrize(("h", "temperature"), [(0.0, 0.1), (0.3, 0.6)])
+def test_small_glasses_visit_their_light_wells(h, temperature):
+    states = np.array(list(itertools.product([-1, 1], repeat=16)))
+    products, totals = states[:, SQUARE.bonds].prod(2), states.sum(1)
+    for rng in range(30):
+        J = np.random.default_rng(rng).choice([-1.0, 1.0], 32)
+        energies = -products @ J - h * totals
+        weights = np.exp((energies.min() - energies) / temperature)
+        result = sample(models.Ising(SQUARE, J=J, h=h), temperature=temperature, rng=rng)
+        assert result.converged and result.info["steps"] < 10**6
+        assert_agrees(result.estimate("energy"), np.average(energies, weights=weights))
+        if h:
+            assert_agrees(result.estimate("magnetization"), np.average(totals, weights=weights) / 16)
+
+
 def test_weakly_joined_parts_that_sweeps_cannot_turn():
     cliques = [(i + first, j + first) for first in (0, 6) for i, j in itertools.combinations(range(6), 2)]
     model = models.Ising(lattices.graph([*cliques, (0, 6)]), J=np.r_[np.ones(30), 0.05])
