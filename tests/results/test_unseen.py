@@ -104,7 +104,7 @@ def test_swaps_with_hidden_temperatures_move_a_chain():
 
 def test_rounding_is_no_motion():
     energy = -26.3 + 1e-13 * ar1(0, 5000, 4, 500)[None]
-    facts = {"kind": "spins", "picture": {"values": "discrete"}, "extras": {"round_trips": np.ones(4)}}
+    facts = {"kind": "spins", "picture": {"values": "discrete"}, "extras": {"round_trips": np.full(4, 500)}}
     frozen = record({"energy": energy}, **facts)
     assert judge(frozen, 100).converged
     assert 1e-3 < Result(frozen).estimate("specific_heat").error < 0.1
