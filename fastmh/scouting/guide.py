@@ -23,6 +23,8 @@ from fastmh.scouting.party import Base
 STALL_ROUNDS, MOST_ATTEMPTS = 16, 3
 # Before a run, a longer ladder than this is left for a stall to ask for.
 FEW_RUNGS = 24
+# The same for many spins, whose scouts often freeze into domains that the run's own moves would melt.
+FEW_SPIN_RUNGS = 12
 # A ladder of k rungs needs some 20 k**2 steps of each. It is taken once the plain run has cost as much.
 LADDER_STEPS = 20
 TIME_SHARE = 1 / 3  # the most that scouts take of the time that is left
@@ -55,8 +57,11 @@ class Scouting:
 
     def before_run(self, run: Run, may_change: bool) -> None:
         if self.wanted and self.findings is None:
-            coldest = int(run.engine.simulation.problem.temperatures.argmin())
-            self._scout(run, coldest, may_change and not run.engine.simulation.problem.moves, FEW_RUNGS)
+            simulation = run.engine.simulation
+            many_spins = simulation.system.facts.kind == "spins" and not simulation.plan.glassy
+            rungs = FEW_SPIN_RUNGS if many_spins else FEW_RUNGS
+            coldest = int(simulation.problem.temperatures.argmin())
+            self._scout(run, coldest, may_change and not simulation.problem.moves, rungs)
 
     def after_round(self, run: Run, verdict: Verdict) -> None:
         simulation, step, old = run.engine.simulation, run.engine.step, self.findings or Findings()
