@@ -85,7 +85,7 @@ def find_basins(tracks: Tracks, entropy: np.ndarray, temperature: float, scouts:
     wide = np.any(spreads > HOPPED * np.quantile(spreads, 0.25, axis=0), axis=1)
     order = order[np.argsort(wide[order] & (tracks.states.dtype == float), kind="stable")]
     each = np.stack([energy, *entropy, tracks.fall])
-    basins = [Basin(group, *np.median(each[:, group], axis=1)) for group in groups(tracks.values, order)]
+    basins = [Basin(group, *np.median(each[:, group], axis=1)) for group in groups(tracks.marks, order)]
     return sorted(basins, key=lambda basin: basin.energy / temperature - basin.least)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastmh.moves._multiscale.tuner import UNEVEN
+from fastmh.moves._own import OwnMove
 from fastmh.plan.scouts import HEIGHTS, TRACKED_WINDOWS, Search, landscape_of, search_for
 from fastmh.results.wells import Well
 from fastmh.run.simulation import Simulation
@@ -14,6 +15,7 @@ from fastmh.run.states import States, chosen
 from fastmh.scouting.basins import Basin, as_wells, entropies, find_basins, join_slopes, matters
 from fastmh.scouting.party import MOST_VALUES, Base, Party, Stopped, Tracks
 from fastmh.scouting.pilot import pilot_ladder
+from fastmh.systems.finite import FiniteStates
 
 # Jittered states are tried for this share of the search's work, until they hold this many numbers.
 TRIED_SHARE, MOST_TRIED = 1 / 8, 2**15
@@ -82,6 +84,8 @@ class Expedition:
         self._may_change = may_change and (
             not self._search or len(problem.starts or ()) <= self._search.homes
         )
+        # A run of a given length pays for a glass's ladder only if scouts find several wells.
+        self._wants_ladder = main.plan.glassy and (warmup is None or step > 0)
         self._start, self._start_energy = np.zeros(0), -math.inf  # A stalled run has no start to fall from.
 
     def carry_out(self, base: Base, starts: States) -> Report:
@@ -113,14 +117,15 @@ class Expedition:
             except Stopped:
                 raise
             except Exception:
-                continue
+                if not any(isinstance(move, OwnMove) for move in search.moves):
+                    raise
         else:
             return
         entropy, homes = self._entropy(tracks), np.arange(search.homes)
         basins, heavy = self._survey(tracks, entropy)
         if not heavy:
             return
-        if len(heavy) == 1 and heavy[0].holds(*homes):
+        if len(heavy) == 1 and heavy[0].holds(*homes) and not (self._wants_ladder and self._may_change):
             self._report.count = 1
             # From far above, the run's own moves might take another way down.
             if (
@@ -149,6 +154,12 @@ class Expedition:
             tries = math.ceil(min(TRIED_SHARE * search.work, MOST_TRIED / self._size))
             states[order] = self._landscape.starts(states[order], tries, rng)
             party.place({"snapshot": states.reshape(given.shape)})
+        if isinstance(system := party.system, FiniteStates) and not system.problem.moves:
+            # A walk through many states is slow however hot it is, so half of the scouts are drawn exactly.
+            rows = system.slots.temperature
+            drawn = system.exact_draws(self._temperature * search.peaks[rows] ** (rows > 1))
+            np.copyto(system.state, drawn, where=rows % 2 == 1)
+            system.run(system.load_snapshot())
         for height in HEIGHTS:
             party.walk(self._temperature * search.peaks ** (heat * height))
         return party, party.track(self._temperature, TRACKED_WINDOWS)
@@ -159,6 +170,12 @@ class Expedition:
         window = max(SHORTEST_WINDOW, int(plan.first_round * OF_FIRST_ROUND), int(self._step * OF_STALL))
         party = Party(base, plan.moves, 1, len(states["snapshot"]), window, temperature)
         party.place(states)
+        if self._may_change and (self._wants_ladder or (plan.glassy and report.count > 1)):
+            report.count, report.starts = max(1, report.count), states
+            self._choose_ladder(party, party.track(temperature, 1))
+            if report.added is not None:
+                return
+            party.place(states)
         for windows in TRIALS:
             party.walk(temperature, windows)
             tracks = party.track(temperature, windows)

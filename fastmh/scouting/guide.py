@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastmh.backend.clock import Clock
-from fastmh.results.convergence import Verdict
+from fastmh.results.convergence import RHAT_LIMIT, Verdict
 from fastmh.results.wells import Findings
 from fastmh.run.driver import Run
 from fastmh.run.pool import pool
@@ -23,6 +23,8 @@ from fastmh.scouting.party import Base
 STALL_ROUNDS, MOST_ATTEMPTS = 16, 3
 # Before a run, a longer ladder than this is left for a stall to ask for.
 FEW_RUNGS = 24
+# The same for many spins, whose scouts often freeze into domains that the run's own moves would melt.
+FEW_SPIN_RUNGS = 12
 # A ladder of k rungs needs some 20 k**2 steps of each. It is taken once the plain run has cost as much.
 LADDER_STEPS = 20
 TIME_SHARE = 1 / 3  # the most that scouts take of the time that is left
@@ -55,13 +57,16 @@ class Scouting:
 
     def before_run(self, run: Run, may_change: bool) -> None:
         if self.wanted and self.findings is None:
-            coldest = int(run.engine.simulation.problem.temperatures.argmin())
-            self._scout(run, coldest, may_change and not run.engine.simulation.problem.moves, FEW_RUNGS)
+            simulation = run.engine.simulation
+            many_spins = simulation.system.facts.kind == "spins" and not simulation.plan.glassy
+            rungs = FEW_SPIN_RUNGS if many_spins else FEW_RUNGS
+            coldest = int(simulation.problem.temperatures.argmin())
+            self._scout(run, coldest, may_change and not simulation.problem.moves, rungs)
 
     def after_round(self, run: Run, verdict: Verdict) -> None:
         simulation, step, old = run.engine.simulation, run.engine.step, self.findings or Findings()
         due = max(old.next_look, STALL_ROUNDS * simulation.plan.first_round * 8**old.attempt)
-        stalled = step >= due and not verdict.rhat < TRUSTED_RHAT
+        stalled = step >= due and not verdict.rhat < (RHAT_LIMIT if simulation.plan.glassy else TRUSTED_RHAT)
         if self.wanted and stalled and old.attempt < MOST_ATTEMPTS and not simulation.problem.moves:
             self._scout(run, verdict.row, True, (step / LADDER_STEPS) ** (1 / 3))
 

@@ -84,7 +84,8 @@ def test_the_susceptibility_of_vector_spins_is_along_the_field():
         (models.Finite([0.0, 5.0, 0.0], LINE), {"start": 0}),
     ],
 )
-def test_stuck_chains_are_no_ground_state(model, options):
+def test_stuck_chains_are_no_ground_state(model, options, monkeypatch):
+    monkeypatch.setattr("fastmh.scouting.expedition.search_for", lambda *_: None)
     move = None if isinstance(model, models.Finite) else moves.SingleSite()
     with pytest.warns(ConvergenceWarning, match="never moved"):
         assert not sample(model, temperature=0.002, draws=500, move=move, **options).converged
@@ -103,7 +104,7 @@ def test_swaps_with_hidden_temperatures_move_a_chain():
 
 def test_rounding_is_no_motion():
     energy = -26.3 + 1e-13 * ar1(0, 5000, 4, 500)[None]
-    facts = {"kind": "spins", "picture": {"values": "discrete"}, "extras": {"round_trips": np.ones(4)}}
+    facts = {"kind": "spins", "picture": {"values": "discrete"}, "extras": {"round_trips": np.full(4, 500)}}
     frozen = record({"energy": energy}, **facts)
     assert judge(frozen, 100).converged
     assert 1e-3 < Result(frozen).estimate("specific_heat").error < 0.1

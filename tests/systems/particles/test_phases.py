@@ -66,7 +66,7 @@ def test_the_theory_finds_nists_saturation(temperature, pressure, density):
         (HardSpheres(256, density=0.4, pressure=20.0), 1.0, {"crystal"}),
         (HardSpheres(256, density=0.99), 1.0, {"fluid", "crystal"}),
     ],
-    ids=repr,
+    ids=lambda value: repr(sorted(value) if isinstance(value, set) else value),
 )
 def test_chains_start_in_the_phases_that_may_be_stable(model, temperature, names):
     assert {start.name for start in Phases(problem(model, temperature)).starts[0]} == names
@@ -147,6 +147,13 @@ def test_two_cold_atoms_meet_and_part(temperature):
     seen, found = np.abs(exact) > 0.01, result.estimate("energy")
     value, error = np.atleast_1d(found.value)[seen], np.atleast_1d(found.error)[seen]
     assert seen[0] and np.all(np.abs(value - exact[seen]) < 4 * error) and error.max() < 0.01
+
+
+def test_a_thin_gas_allows_for_the_encounters_that_it_missed():
+    model = LennardJones(2, box=100.0, tail=False, shift=True)
+    for rng in range(20):
+        found = fastmh.sample(model, temperature=0.3, rng=rng).estimate("energy")
+        assert_agrees(found, pair_values(model, 0.3)["energy"], cap=0.01)
 
 
 def test_jumps_among_three_particles():
