@@ -82,7 +82,7 @@ def _propose(args: StepArgs, turn: int, old: Vector, streams: Streams) -> tuple[
 
 @kernel
 def _steps(args: StepArgs, steps: int) -> None:
-    """These proposals go where no chain would, so an energy of NaN is a rejection. Other moves report it."""
+    """These proposals go where no chain would, so NaN or an exception only rejects them."""
     acceptance, trial, turns, y, wide = args.acceptance, args.trial, args.turns, args.trial.y, args.trial.wide
     streams, accepted = load_streams(args.streams), splat(0)
     energy, beta = load_chains(args.energy, 0, wide), load_chains(acceptance.beta, 0, wide)
@@ -121,14 +121,14 @@ def _steps(args: StepArgs, steps: int) -> None:
 
 
 def bind(system: Vectors, fields: Fields, acceptance: Acceptance, turns: Turns, streams: Array) -> Routine:
-    local = local_terms(system, fields)
+    local, trial = local_terms(system, fields), system.lenient_trial()
     args = StepArgs(
         acceptance=acceptance,
-        trial=system.trial,
+        trial=trial,
         energy=system.energy,
         size=system.size,
         local=bool(local),
-        terms=local or system.trial.evaluate,
+        terms=local or trial.evaluate,
         turns=turns,
         streams=streams,
     )

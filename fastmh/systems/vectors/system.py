@@ -11,7 +11,7 @@ from fastmh.backend.kernel import call, kernel
 from fastmh.backend.routine import Routine
 from fastmh.backend.table import Blocked
 from fastmh.compiler.clone import call_quietly
-from fastmh.compiler.compile import as_given
+from fastmh.compiler.compile import Host, as_given
 from fastmh.compiler.verify import require_same_value
 from fastmh.core.fields import Fields, Role, lanes_first
 from fastmh.core.mover import Mover
@@ -45,6 +45,19 @@ def _recount(args: RecountArgs, _: int) -> None:
         args.energy[lane] = args.trial.energy[lane]
 
 
+class _Lenient:
+    """A `Host` in which no lane is strict."""
+
+    def __init__(self, fields: Fields) -> None:
+        self._fields = fields
+
+    def scratch(self, shape: tuple[int, ...], dtype: Any = float) -> Blocked:
+        return self._fields.scratch(shape, dtype)
+
+    def strict(self, lanes: int) -> np.ndarray:
+        return np.zeros_like(self._fields.strict(lanes))
+
+
 class Vectors(System):
     """`x` is the states and `y` the proposed ones, packed as `Trial` says.
 
@@ -75,7 +88,7 @@ class Vectors(System):
             fields.set_by_chain(array, part)
         self.reads_bookkeeping = function.reads_bookkeeping
         self.further = self.bookkeeping if self.reads_bookkeeping else []  # the energy's other inputs
-        self.trial = self._trial()
+        self.trial = self._trial(fields)
         self.wandering = Wandering(problem, function, starts.reshape(len(starts), -1))
         self.energy[...] = self.recounted()
         self.require_allowed_starts()
@@ -88,11 +101,13 @@ class Vectors(System):
         """A view of an array like `x` as (block, *shape, lane)."""
         return packed[:, : self.size * self.lanes].reshape(len(packed), *self.shape, self.lanes)
 
-    def _trial(self) -> Trial:
+    def lenient_trial(self) -> Trial:
+        """For proposals that go where no chain would: an exception in the function gives an energy of NaN."""
+        return self.trial if self.function.compiled.recorded else self._trial(_Lenient(self.fields))
+
+    def _trial(self, host: Host) -> Trial:
         function = self.function
-        evaluate, energy = function.compiled.bind(
-            [self.shaped(self.y), *self.further], self.fields, self.live
-        )
+        evaluate, energy = function.compiled.bind([self.shaped(self.y), *self.further], host, self.live)
         low, high = np.full((2, 1, self.x.shape[1]), [[[-math.inf]], [[math.inf]]])
         self.shaped(low)[...], self.shaped(high)[...] = function.low[..., None], function.high[..., None]
         return Trial(
