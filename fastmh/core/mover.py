@@ -1,7 +1,10 @@
 """A move at work on a system."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
 
 from fastmh.backend.routine import Routine
 from fastmh.backend.table import Blocked, per_block
@@ -40,22 +43,27 @@ class Mover:
         self.name, self.before, self.rule = name, list(before), system.problem.rule
         self._shown = system.problem.shown
         self.fields = system.fields.within(f"move{len(before)}")
-        self.acceptance = Acceptance(
+        self._acceptance = functools.partial(
+            Acceptance,
             weight=weight,
             rule=self.rule,
             beta=system.beta,
             accepted=self.fields.tally("accepted"),
             proposed=self.fields.tally("proposed"),
             fault=system.fault,
-            strict=system.strict,
             live=per_block(system.live),
             wide=system.wide,
         )
+        self.acceptance = self._acceptance(strict=system.strict)
         self.tuner: Tuner | None = None
         self.when_awake: Callable[[], Routine | None] | None = None
         self.info: dict[str, Any] = {}
         self.counts: dict[str, str] = {}
         self.outputs: dict[str, Blocked] = {}
+
+    def lenient_acceptance(self) -> Acceptance:
+        """For proposals that go where no chain would: NaN or -inf is a rejection. Other moves report it."""
+        return self._acceptance(strict=self.fields.scratch((self.fields.lanes,), np.int64))
 
     def describe(self) -> dict[str, Any]:
         tuned = self.tuner.describe() if self.tuner else {}

@@ -30,6 +30,7 @@ class WellJumps(Move):
         centres, widths = (np.full((len(self.centres), system.x.shape[1]), each) for each in (0.0, 1.0))
         for packed, values in ((centres, self.centres), (widths, self.widths)):
             system.shaped(packed)[...] = np.reshape(values, (-1, *system.shape, 1))
+        system.wells = self.centres, self.widths
         args = JumpArgs(
             centres=centres,
             widths=widths,
@@ -38,7 +39,7 @@ class WellJumps(Move):
             turn=mover.fields.add("turn", (1,), np.int64),
             wide=system.wide,
         )
-        return system.whole_state(mover, _propose, args)
+        return system.whole_state(mover, _propose, args, far=True)
 
 
 class JumpArgs(Args):

@@ -27,6 +27,7 @@ SHARE, MOST_WARMUPS = 0.5, 4
 # In energies: the usual step of `Hamiltonian`, and the most for which scouts move one coordinate at a time.
 TRAJECTORY, LONGEST_SWEEP = 12, 40
 MOST_NUMBERS = 2**17  # in the states of all scouts, so that their tracks take some tens of megabytes
+MOST_HOMES = 1024  # of the user's starts, that get a scout each
 SPIN_COST = 10  # an update, in vector operations, besides one for each neighbour
 
 
@@ -74,14 +75,21 @@ def search_for(simulation: Simulation, warmup: int | None, temperature: float) -
     if by_coordinate:
         # Each scout tunes its own steps, since wells differ in width. They take turns to be jittered, heated,
         # and both.
-        homes, turn = min(len(problem.starts or [None]), count), np.arange(count - 1) % 3
+        homes, turn = (
+            min(len(problem.starts or [None]), MOST_HOMES, MOST_NUMBERS // size),
+            np.arange(count - 1) % 3,
+        )
         heated = 4 * (HIGHEST_PEAK / 4) ** (np.linspace(0, 1, count - 1) ** 1.5)  # Most barriers are low.
         peaks = np.append(np.ones(homes), np.where(turn == 0, 1.0, heated))
         return Search(
             [moves.SingleSite()], peaks, 1, window, homes, np.append([False] * homes, turn != 1), work
         )
-    # These moves take long to tune, so there are few rows.
-    scouts, peaks = np.arange(min(count, 32)), np.array([1, 10, 300, 1e4])
+    # A tuned move takes long for each row, so then there are few.
+    few = not is_function or any(mover.tuner for mover in simulation.movers)
+    scouts = np.arange(min(count, 32) if few else count)
+    peaks = (
+        np.array([1, 10, 300, 1e4]) if few else np.append(1, np.geomspace(3, 1e4, min(count // 2, 16) - 1))
+    )
     if not is_function:
         peaks[1:] = max(3, plan.temperature_range(system)[0] / temperature)
     chains = len(scouts) // len(peaks)

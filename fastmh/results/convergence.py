@@ -102,8 +102,7 @@ def judge(record: Record, min_ess: float | None) -> Verdict:
         doubts.append(f"The mean of {tail[1]} rests on a few draws far out in its tail.")
         least = share * wanted, tail[1]  # so that the next round is long enough
     missed = [
-        f"Scouts found a well with {well.label} near {well.middle:.3g}, which no chain has visited. "
-        "Use Tempering, or the default moves."
+        f"Scouts found a well with {well.label}, which no chain has visited; try Tempering, or other moves."
         for well in ([] if doubts else unvisited_wells(record)[:1])
     ]
     known = least[0] if least[1] and not stuck.any() else 0.0

@@ -15,20 +15,17 @@ from fastmh.results.unseen import MISSED
 
 @dataclass(frozen=True)
 class Well:
-    """A region of states, known by the one recorded number that sets it furthest apart."""
+    """A region of states, known by the components of one recorded quantity that set it furthest apart."""
 
     temperature: float
     name: str
-    component: int
-    label: str  # the two together, as the summary shows them
-    low: float  # most of the well's values lie from here to `high`
+    components: list[int]
+    direction: list[float]  # their weights in a sum, which lies from `low` to `high` in the well
+    low: float
     high: float
+    label: str  # such as "states[0] near 3"
     log_odds: float  # of it against the well that the chains were started in
     energy: float  # the mean that scouts had in that other well
-
-    @property
-    def middle(self) -> float:
-        return (self.low + self.high) / 2
 
 
 @dataclass(frozen=True)
@@ -67,8 +64,10 @@ def unvisited_wells(record: Record) -> list[Well]:
             continue
 
         def value_and_visit(draws: np.ndarray, well: Well = well) -> np.ndarray:
-            values = draws.reshape(*draws.shape[:2], math.prod(draws.shape[2:]))[..., well.component]
-            values = np.abs(values) if well.name in about.symmetric else values
+            values = draws.reshape(*draws.shape[:2], math.prod(draws.shape[2:]))[..., well.components]
+            values = np.einsum(
+                "cdk,k->cd", np.abs(values) if well.name in about.symmetric else values, well.direction
+            )
             return np.stack([values, (values >= well.low) & (values <= well.high)], axis=-1, dtype=float)
 
         row = about.temperatures.index(well.temperature)
@@ -80,6 +79,6 @@ def unvisited_wells(record: Record) -> list[Well]:
         sunk = max(0, well.energy - reduce_series(narrow(record.draws["energy"], row)).mean[0])
         weight = math.exp(-np.logaddexp(0, sunk / well.temperature - well.log_odds))
         # The error of a quantity that never changed still allows for a few missed draws.
-        if weight * abs(well.middle - mean) > error and weight * blocks.draws > MISSED:
+        if weight * abs((well.low + well.high) / 2 - mean) > error and weight * blocks.draws > MISSED:
             missed.append(well)
     return missed

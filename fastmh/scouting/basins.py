@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fastmh.results.convergence import component_label
 from fastmh.results.wells import Well
 from fastmh.scouting.party import Tracks
 
@@ -15,6 +16,7 @@ APART = 2.0
 HOPPED = 3.0
 # Wells beyond this many are left out, the lightest first.
 MOST_BASINS = 16
+MOST_COMPONENTS = 32  # by which the verdict knows a well
 # A well matters unless it would shift a mean by less than this many deviations: the error of 1e8 samples.
 NEGLIGIBLE = 1e-4
 # The uncertainty of a log weight, besides a part that grows with the size of the system. Over 32 samples,
@@ -113,12 +115,11 @@ def join_slopes(
     return sorted(kept, key=lambda basin: basin.energy / temperature - basin.least)
 
 
-def _contrast(tracks: Tracks, basin: Basin, other: Basin) -> tuple[int, float]:
-    """The one of the values that sets two basins furthest apart, and by how many deviations."""
+def _contrast(tracks: Tracks, basin: Basin, other: Basin) -> tuple[np.ndarray, np.ndarray]:
+    """The gap in each of the values from the `other` basin to this one; and its size in deviations."""
     ours, theirs = tracks.values[basin.scouts[0]], tracks.values[other.scouts[0]]
-    gaps = np.abs(ours.mean(0) - theirs.mean(0))
-    distances = gaps / np.sqrt(ours.var(0) + theirs.var(0) + (1e-3 * gaps) ** 2 + 1e-300)
-    return int(distances.argmax()), float(distances.max())
+    gaps = ours.mean(0) - theirs.mean(0)
+    return gaps, np.abs(gaps) / np.sqrt(ours.var(0) + theirs.var(0) + (1e-3 * gaps) ** 2 + 1e-300)
 
 
 def matters(tracks: Tracks, basin: Basin, rivals: list[Basin], temperatures: np.ndarray) -> bool:
@@ -126,7 +127,7 @@ def matters(tracks: Tracks, basin: Basin, rivals: list[Basin], temperatures: np.
     # Scouts that are still on their way down may end much lower.
     log_weight = basin.most - (basin.energy - 4 * max(basin.fall, 0)) / temperatures
     best = np.max([rival.least - rival.energy / temperatures for rival in rivals], axis=0)
-    distance = max(1.0, _contrast(tracks, basin, rivals[0])[1])
+    distance = max(1.0, _contrast(tracks, basin, rivals[0])[1].max())
     return bool(np.any(log_weight - best > math.log(NEGLIGIBLE / distance)))
 
 
@@ -145,10 +146,24 @@ def as_wells(tracks: Tracks, basins: list[Basin], started: list[Basin], temperat
         best = max(others, key=lambda other: other.least - other.energy / temperature)
         entropy = basin.least - best.most if left else basin.most - best.least
         log_odds = float(entropy - (basin.energy - best.energy) / temperature)
-        column, distance = _contrast(tracks, basin, best)
-        values = tracks.values[basin.scouts[0], :, column]
-        low, high = np.quantile(values, [0.1, 0.9]) + np.array([-1e-9, 1e-9]) * np.abs(values).max()
-        if distance > APART:
-            place = *tracks.quantity_at(column), float(low), float(high)
+        gaps, distances = _contrast(tracks, basin, best)
+        if distances.max() > APART:
+            place = _place(tracks, tracks.values[basin.scouts[0]], gaps, distances)
             wells.append(Well(temperature, *place, log_odds, float(best.energy)))
     return wells
+
+
+def _place(
+    tracks: Tracks, values: np.ndarray, gaps: np.ndarray, distances: np.ndarray
+) -> tuple[str, list[int], list[float], float, float, str]:
+    """The fields of a `Well` that say where it is. One spin that flips is no visit to another phase."""
+    name, first, shape = tracks.quantity_at(furthest := int(distances.argmax()))
+    own = np.arange(first, first + math.prod(shape))
+    columns = own[np.argsort(-distances[own], kind="stable")[:MOST_COMPONENTS]]
+    columns = columns[distances[columns] > APART]
+    # The sum grows by 1 from the other well to this one. Many components need to come only most of the way.
+    direction, margin = 1 / gaps[columns] / len(columns), (1 - 1 / len(columns)) / 3
+    sums = values[:, columns] @ direction
+    low, high = np.quantile(sums, [0.1, 0.9]) + np.array([-1, 1]) * (margin + 1e-9 * np.abs(sums).max())
+    label = f"{component_label(name, shape, furthest - first)} near {values[:, furthest].mean():.3g}"
+    return name, (columns - first).tolist(), direction.tolist(), float(low), float(high), label

@@ -12,6 +12,7 @@ from fastmh.plan.scouts import HEIGHTS, TRACKED_WINDOWS, Search, landscape_of, s
 from fastmh.results.wells import Well
 from fastmh.run.simulation import Simulation
 from fastmh.run.states import States, chosen
+from fastmh.run.tuning import POOLED_CHAINS
 from fastmh.scouting.basins import Basin, as_wells, entropies, find_basins, join_slopes, matters
 from fastmh.scouting.party import MOST_VALUES, Base, Party, Stopped, Tracks
 from fastmh.scouting.pilot import pilot_ladder
@@ -80,6 +81,7 @@ class Expedition:
         self._landscape, self._report = landscape_of(main, self._temperature), Report()
         self._size = main.system.facts.size * math.prod(getattr(main.system, "shape", ()))
         self.is_needed = self._size <= MOST_VALUES if step else self._search is not None
+        self.homes = max(POOLED_CHAINS, self._search.homes if self._search else 0)  # the chains that it takes
         # Starts that no scout took over may be in wells that no scout has seen.
         self._may_change = may_change and (
             not self._search or len(problem.starts or ()) <= self._search.homes

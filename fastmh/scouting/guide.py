@@ -15,7 +15,6 @@ from fastmh.run.pool import pool
 from fastmh.run.ranks import Ranks
 from fastmh.run.schedule import TRUSTED_RHAT
 from fastmh.run.states import States, chosen, put_states, take_states
-from fastmh.run.tuning import POOLED_CHAINS
 from fastmh.scouting.expedition import Expedition, Report
 from fastmh.scouting.party import Base
 
@@ -78,7 +77,7 @@ class Scouting:
             return
         started = clock.elapsed()
         states = pool(
-            simulation.slots, ranks, take_states(simulation.system), everywhere=False, chains=POOLED_CHAINS
+            simulation.slots, ranks, take_states(simulation.system), everywhere=False, chains=expedition.homes
         )
         report = Report()
         if ranks.leads:

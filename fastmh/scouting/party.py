@@ -15,7 +15,6 @@ from fastmh.core.events import NEVER
 from fastmh.errors import SlowPathWarning
 from fastmh.free_directions import Direction, reduced
 from fastmh.moves.base import Move
-from fastmh.results.convergence import component_label
 from fastmh.run.engine import Engine, Leg
 from fastmh.run.measurements import make_recorders
 from fastmh.run.ranks import Ranks
@@ -72,12 +71,13 @@ class Tracks:
         early, late = np.array_split(self.energy, 2, axis=1)
         return early.mean(1) - late.mean(1)
 
-    def quantity_at(self, column: int) -> tuple[str, int, str]:
-        """The name, the component and the label of one of the `values`."""
+    def quantity_at(self, column: int) -> tuple[str, int, tuple[int, ...]]:
+        """The quantity that one of the `values` belongs to: its name, its first column and its shape."""
+        first = 0
         for name, shape in self.names:
-            if column < math.prod(shape):
-                return name, column, component_label(name, shape, column)
-            column -= math.prod(shape)
+            if column < first + math.prod(shape):
+                return name, first, shape
+            first += math.prod(shape)
         raise IndexError(column)
 
 

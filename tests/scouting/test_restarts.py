@@ -12,11 +12,11 @@ from fastmh.run import checkpoints
 from fastmh.scouting.party import Party
 from tests.harness import assert_same_bits
 from tests.run.test_continuing import another_build
-from tests.scouting.test_scouting import assert_right, mean_of, tilted
+from tests.scouting.test_scouting import assert_right, level, mean_of
 
 
 def run(**settings):
-    return fastmh.sample(tilted, **{"start": 1.0, "temperature": 0.04, "rng": 1, **settings})
+    return fastmh.sample(level, **{"start": 1.0, "temperature": 0.04, "rng": 1, **settings})
 
 
 @pytest.mark.parametrize("length", [{}, {"draws": 300, "warmup": 500}], ids=["rounds", "draws"])
@@ -62,7 +62,7 @@ def test_another_build_keeps_the_ladder(tmp_path):
     longer = run(draws=3000, **settings)
     np.testing.assert_array_equal(longer.states[:, :100], had)
     assert len(longer.info["ladder"]) == len(first.info["ladder"])
-    assert_right(longer, "states", mean_of(tilted, 0.04))
+    assert_right(longer, "states", mean_of(level, 0.04))
 
 
 def test_ctrl_c_among_the_scouts(tmp_path, monkeypatch):

@@ -15,6 +15,11 @@ def tilted(x):
     return (x**2 - 1) ** 2 + 0.1 * x
 
 
+def level(x):
+    """Its wells are so alike in depth that nothing but R-hat tells of them."""
+    return (x**2 - 1) ** 2 + 0.01 * x
+
+
 def mean_of(energy, temperature, low=-3.0, high=3.0, of=lambda x: x):
     x = np.linspace(low, high, 200_001)
     weights = np.exp(-(energy(x) - energy(x).min()) / temperature)
@@ -162,12 +167,37 @@ def test_a_finite_chain_that_starts_behind_a_barrier():
 
 def test_a_stalled_run_begins_again_with_a_ladder(monkeypatch):
     monkeypatch.setattr("fastmh.scouting.expedition.search_for", lambda *_: None)
-    result = fastmh.sample(tilted, starts=[1.0, -1.0] * 4, temperature=0.03, rng=1)
-    assert_right(result, "states", mean_of(tilted, 0.03))
+    result = fastmh.sample(level, starts=[1.0, -1.0] * 4, temperature=0.03, rng=1)
+    assert_right(result, "states", mean_of(level, 0.03))
     assert "began again" in repr(result)
 
 
+def test_steps_are_not_tuned_across_wells():
+    """Steps as long as the gap would reach x < 0."""
+
+    def along(x):
+        return -np.logaddexp(-2 * (x - 5) ** 2, -2 * (x - 25) ** 2) - np.log(x)
+
+    result = fastmh.sample(lambda x: along(x[0]) + 2 * (x[1] - 6) ** 2 - np.log(x[1]), [5.0, 6], rng=1)
+    assert_right(result, result.states[..., 0], mean_of(along, 1.0, 1, 30))
+
+
+def test_a_narrow_well_on_the_diagonal_and_many_starts():
+    def energy(x):
+        return -np.logaddexp(-x @ x / 2, 6 * np.log(3) - 4.5 * np.sum((x - 5) ** 2))
+
+    result = fastmh.sample(energy, starts=np.random.default_rng(0).normal(size=(100, 6)), rng=1)
+    assert_right(result, "states", 2.5)
+
+
 class TestUsersMoves:
+    def test_one_flipped_spin_is_no_visit_to_the_other_phase(self):
+        move = moves.SingleSite(values=[-1, 1])
+        result = fastmh.sample(
+            lambda s: -(np.sum(s) ** 2) / 20, np.ones(20, int), move=move, temperature=0.5, rng=1
+        )
+        assert not result.converged and "no chain has visited" in repr(result)
+
     def test_a_heavy_well_counts_against_the_verdict(self):
         result = fastmh.sample(tilted, 1.0, temperature=0.03, move=moves.RandomWalk(0.05), rng=1)
         assert not result.converged and "no chain has visited" in repr(result)

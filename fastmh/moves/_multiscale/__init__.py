@@ -16,7 +16,7 @@ class Multiscale(Move):
 
     def on_vectors(self, system: Vectors, mover: Mover) -> None:
         tuner = mover.tuner = ScaleTuner(system, mover, self.starts_awake)
-        fields, acceptance, streams = mover.fields, mover.acceptance, mover.fields.streams()
+        fields, acceptance, streams = mover.fields, mover.lenient_acceptance(), mover.fields.streams()
 
         @functools.cache
         def compiled() -> Routine:

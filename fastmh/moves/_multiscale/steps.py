@@ -9,11 +9,11 @@ import math
 from fastmh.backend.args import Args, Array, Streams, Vector
 from fastmh.backend.kernel import call, kernel
 from fastmh.backend.routine import Routine
-from fastmh.core.accept import Acceptance, accepts, count, next_threshold
+from fastmh.core.accept import Acceptance, count, next_threshold
 from fastmh.core.chains import copy_all, load_chains, one_per_chain, store_chains
 from fastmh.core.fields import Fields
 from fastmh.moves._multiscale.tuner import ADDED, Turns
-from fastmh.moves.single_site.coordinates import local_terms
+from fastmh.moves.single_site.coordinates import local_terms, try_value
 from fastmh.simd import (
     any_set,
     centred_pair,
@@ -82,7 +82,7 @@ def _propose(args: StepArgs, turn: int, old: Vector, streams: Streams) -> tuple[
 
 @kernel
 def _steps(args: StepArgs, steps: int) -> None:
-    """These proposals go where no chain would, so NaN or an exception only rejects them."""
+    """Take the next few turns of the cycle."""
     acceptance, trial, turns, y, wide = args.acceptance, args.trial, args.turns, args.trial.y, args.trial.wide
     streams, accepted = load_streams(args.streams), splat(0)
     energy, beta = load_chains(args.energy, 0, wide), load_chains(acceptance.beta, 0, wide)
@@ -100,16 +100,7 @@ def _steps(args: StepArgs, steps: int) -> None:
             inside &= (abs(new - old) <= load_chains(turns.reach, i, wide)) & (abs(log_ratio) < math.inf)
             if not any_set(inside):
                 continue
-            before = energy
-            if args.local:
-                call(args.terms, i)
-                before = load_chains(trial.energy, 0, wide)
-            store_chains(y, i, select(inside, new, old), wide)
-            call(args.terms, i if args.local else 0)
-            after = load_chains(trial.energy, 0, wide)
-            accept = inside & accepts(acceptance, beta, limit, after - before, log_ratio)
-            store_chains(y, i, select(accept, new, old), wide)
-            energy = select(accept, after, energy)
+            accept, energy = try_value(args, i, old, new, inside, limit + log_ratio, beta, energy)
             accepted = select(accept, accepted + 1, accepted)
         if args.local:
             call(trial.evaluate, 0)

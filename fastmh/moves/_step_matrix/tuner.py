@@ -75,6 +75,15 @@ class StepMatrix(Tuner):
     def whitened(self, window: Window) -> list[np.ndarray]:
         """For each temperature, the window's states about each chain's mean, in units of a step."""
         samples = window.samples["states"]
+        if self.system.wells is not None:
+            # A jump or a swap to another well says nothing of the shape of either.
+            centres, widths = self.system.wells
+            samples = samples.reshape(*samples.shape[:3], -1)
+            distances = [
+                np.square((samples - each) / width).sum(-1)
+                for each, width in zip(centres, widths, strict=True)
+            ]
+            samples = samples - centres[np.argmin(distances, axis=0)]
         whitened = self._whiten(samples)
         if not self._drifts(window):
             return whitened

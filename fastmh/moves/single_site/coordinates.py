@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmh.backend.args import Args, Array, Static
+from fastmh.backend.args import Args, Array, Static, Vector
 from fastmh.backend.kernel import call, kernel
 from fastmh.backend.routine import Routine
 from fastmh.core.accept import Acceptance, accepts, count, next_threshold, skips
@@ -20,6 +20,7 @@ from fastmh.simd import (
     any_set,
     convert,
     fma,
+    inline,
     lane_of,
     lanewise,
     load_streams,
@@ -78,6 +79,27 @@ class SweepArgs(Args):
     streams: Array
 
 
+@inline
+def try_value(
+    args: Any, i: int, old: Vector, new: Vector, inside: Vector, limit: Vector, beta: Vector, energy: Vector
+) -> tuple[Vector, Vector]:
+    """Give coordinate i of `y` a new value where that is `inside` the bounds, and undo it if it is rejected.
+
+    `limit` is the threshold plus any log_ratio. It returns which chains accepted, and the energy.
+    """
+    trial, before = args.trial, energy
+    if args.local:
+        call(args.terms, i)
+        before = load_chains(trial.energy, 0, trial.wide)
+    store_chains(trial.y, i, select(inside, new, old), trial.wide)
+    call(args.terms, i)
+    after = load_chains(trial.energy, 0, trial.wide)
+    require_usable(trial, args.acceptance, after)
+    accept = inside & accepts(args.acceptance, beta, limit, after - before)
+    store_chains(trial.y, i, select(accept, new, old), trial.wide)
+    return accept, select(accept, after, energy)
+
+
 @kernel
 def _sweep(args: SweepArgs, steps: int) -> None:
     """Each attempt changes `y` in place, and undoes that if it is rejected."""
@@ -98,17 +120,7 @@ def _sweep(args: SweepArgs, steps: int) -> None:
             inside = (new >= load_chains(trial.low, i, wide)) & (new <= load_chains(trial.high, i, wide))
             if not any_set(inside):
                 continue
-            before = energy
-            if args.local:
-                call(args.terms, i)
-                before = load_chains(trial.energy, 0, wide)
-            store_chains(y, i, select(inside, new, old), wide)
-            call(args.terms, i if args.local else 0)
-            after = load_chains(trial.energy, 0, wide)
-            require_usable(trial, acceptance, after)
-            accept = inside & accepts(acceptance, beta, limit, after - before)
-            store_chains(y, i, select(accept, new, old), wide)
-            energy = select(accept, after, energy)
+            accept, energy = try_value(args, i, old, new, inside, limit, beta, energy)
             accepted = select(accept, accepted + 1, accepted)
             add_to_chains(args.hits, i, accept, wide)
         if args.local:

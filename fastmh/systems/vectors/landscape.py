@@ -64,7 +64,11 @@ class Landscape:
         widths = self._system.widths.min(0)
         guess = np.stack([np.ones_like(widths), np.minimum(1, widths), 10 * widths])[np.arange(count) % 3]
         reach = np.abs(states) + guess
-        moved = states + size * reach * rng.normal(size=states.shape) / 2
+        # In many dimensions a random direction meets nothing, and wells often follow from a symmetry. So
+        # some states move all their coordinates alike, and some are scaled or mirrored.
+        noise, kind = rng.normal(size=states.shape), rng.random((count, 1))
+        steps = np.where(kind < 0.1, states, reach) * np.where(kind < 0.35, noise[:, :1], noise)
+        moved = states + size * steps / 2
         with np.errstate(invalid="ignore"):
             across = low + (high - low) * rng.random(states.shape)
             # A step beyond a bound becomes one that comes some decades closer to it.

@@ -88,6 +88,8 @@ class Vectors(System):
             fields.set_by_chain(array, part)
         self.reads_bookkeeping = function.reads_bookkeeping
         self.further = self.bookkeeping if self.reads_bookkeeping else []  # the energy's other inputs
+        # The centres of the wells that a move jumps between, and their widths: each is (well, coordinate).
+        self.wells: tuple[np.ndarray, np.ndarray] | None = None
         self.trial = self._trial(fields)
         self.wandering = Wandering(problem, function, starts.reshape(len(starts), -1))
         self.energy[...] = self.recounted()
@@ -121,11 +123,16 @@ class Vectors(System):
             wide=self.wide,
         )
 
-    def whole_state(self, mover: Mover, propose: Callable[..., Any], move: Args) -> Routine:
-        """The routine of a move that proposes whole states. `WholeState` describes `propose` and `move`."""
+    def whole_state(
+        self, mover: Mover, propose: Callable[..., Any], move: Args, far: bool = False
+    ) -> Routine:
+        """The routine of a move that proposes whole states. `WholeState` describes `propose` and `move`.
+
+        A failure of the energy only rejects a `far` move's proposal.
+        """
         args = WholeState(
-            acceptance=mover.acceptance,
-            trial=self.trial,
+            acceptance=mover.lenient_acceptance() if far else mover.acceptance,
+            trial=self.lenient_trial() if far else self.trial,
             energy=self.energy,
             streams=mover.fields.streams(),
             move=move,
