@@ -2,6 +2,7 @@
 
 import functools
 import math
+import os
 import time
 from pathlib import Path
 
@@ -13,7 +14,7 @@ import fastmh
 from benchmarks.harness import Race
 from fastmh.models import Ising
 
-GSET = Path(__file__).parents[3] / "shared" / "reference" / "gset"
+GSET = Path(os.environ.get("FASTMH_GSET", "gset"))
 BEST_CUTS = {"G1": 11624, "G11": 564}
 SWEEPS = 1000
 

@@ -74,8 +74,8 @@ def in_emcee():
     return run
 
 
-def every_ten_milliseconds():
-    return lambda: (1, 0.01)
+def once_in(seconds):
+    return lambda: lambda: (1, seconds)
 
 
 RACES = [
@@ -89,7 +89,8 @@ RACES = [
         1,
     ),
     Race("new process", "importing numba to compile x + 1", process(SCRIPT), process(NUMBA), 1 / 3.5, "runs"),
-    Race("repeat call, 1000 draws", "one in 10 ms", repeat(draws=1000), every_ten_milliseconds, 1, "calls"),
-    Race("repeat call, until converged", "one in 10 ms", repeat(), every_ten_milliseconds, 1, "calls"),
+    Race("repeat call, no warm-up", "one in 10 ms", repeat(draws=1000, warmup=0), once_in(0.01), 1, "calls"),
+    Race("repeat call, 1000 draws", "one in 40 ms", repeat(draws=1000), once_in(0.04), 1, "calls"),
+    Race("repeat call, until converged", "one in 40 ms", repeat(), once_in(0.04), 1, "calls"),
     Race("plain Python", "emcee", lambda: in_python, in_emcee, 1, "energies"),
 ]

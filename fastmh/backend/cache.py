@@ -16,6 +16,8 @@ import numba
 import numpy as np
 import platformdirs
 
+from fastmh import source
+
 MAX_BYTES = 64 * 2**20
 CHECKSUM_BYTES = 32
 PACKAGE = Path(__file__).parents[1]
@@ -25,16 +27,8 @@ def directory() -> Path:
     return Path(os.environ.get("FASTMH_CACHE_DIR") or platformdirs.user_cache_dir("fastmh")) / "code"
 
 
-def _describe_build() -> bytes:
-    """Everything besides the key that decides what a compilation gives."""
-    folders = ("simd", "backend", "compiler", "core", "systems", "moves", "ensembles", "run")
-    sources = [path for folder in folders for path in sorted((PACKAGE / folder).rglob("*.py"))]
-    versions = repr((sys.version, numba.__version__, llvmlite.__version__, np.__version__))
-    return hashlib.sha256(versions.encode() + b"".join(path.read_bytes() for path in sources)).digest()
-
-
-# Taken at import, so that it describes the source that this process runs.
-_BUILD = _describe_build()
+# Everything besides the key that decides what a compilation gives.
+_BUILD = repr((source.DIGEST, sys.version, numba.__version__, llvmlite.__version__, np.__version__)).encode()
 
 
 def _path(key: str) -> Path:

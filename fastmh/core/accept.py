@@ -100,9 +100,8 @@ def accepts(
     log_ratio: Value | None = None,
     growth: Value | None = None,
 ) -> Value:
-    """The decision, for vectors or numbers. `limit` is a threshold, and a rise of NaN or -inf is rejected."""
-    cost = acceptance.weight.cost(beta, rise, growth)
-    return (rise > -math.inf) & (cost < (limit if log_ratio is None else limit + log_ratio))
+    """The decision, for vectors or numbers. `limit` is a threshold, and a rise of NaN is rejected."""
+    return acceptance.weight.cost(beta, rise, growth) < (limit if log_ratio is None else limit + log_ratio)
 
 
 @lanewise
@@ -126,8 +125,16 @@ def count(acceptance: Any, accepted: Value, proposed: Value, lane: Value | None 
 @lanewise
 def unusable(acceptance: Any, energy: Value, lane: Value | None = None) -> Value:
     """Where an energy, or a rise in it, is NaN or -inf, and that is an error. A number belongs to `lane`."""
-    strict = acceptance.strict.load(0 if lane is None else lane, energy.lanes if acceptance.wide else 1)
-    return ~(energy > -math.inf) & (strict != 0)
+    wrong, lanes = ~(energy > -math.inf), energy.lanes if acceptance.wide else 1
+    return rarely(
+        wrong, wrong, lambda: wrong & (acceptance.strict.load(0 if lane is None else lane, lanes) != 0)
+    )
+
+
+@lanewise
+def screened(energy: Value) -> Value:
+    """Call this on what `accepts` gets. It puts inf for NaN and -inf, which not every lane makes an error."""
+    return rarely(~(energy > -math.inf), energy, lambda: filled(energy, math.inf, float, energy.lanes))
 
 
 @lanewise

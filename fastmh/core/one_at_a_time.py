@@ -7,7 +7,7 @@ import numpy as np
 
 from fastmh.backend.args import Args, Static
 from fastmh.backend.kernel import kernel
-from fastmh.core.accept import Acceptance, accepts, count, fail, unusable
+from fastmh.core.accept import Acceptance, accepts, count, fail, screened, unusable
 from fastmh.core.random import RandomBuffer, take
 from fastmh.simd import lanewise
 from fastmh.simd.value import Value, constant
@@ -64,7 +64,7 @@ def one_at_a_time(args: OneAtATime, steps: int) -> None:
                 at = np.uint64(left)
                 rise, log_ratio, growth, change = args.propose(move, lane, attempt, random.columns, at)
                 broken = unusable(acceptance, rise, lane)
-                accept = broken | _accepts(args, beta, random.limits[at], rise, log_ratio, growth)
+                accept = broken | _accepts(args, beta, random.limits[at], screened(rise), log_ratio, growth)
                 args.settle(move, lane, accept, change)
                 accepted += accept
                 if broken:

@@ -8,7 +8,7 @@ import numpy as np
 from fastmh.backend.args import Args, Array
 from fastmh.backend.kernel import kernel
 from fastmh.backend.routine import Routine
-from fastmh.core.accept import Acceptance, Rule, accepts, count, fail, unusable
+from fastmh.core.accept import Acceptance, Rule, accepts, count, fail, screened, unusable
 from fastmh.core.fields import Fields
 from fastmh.core.mover import Mover
 from fastmh.core.random import RandomBuffer, random_buffer, take
@@ -126,7 +126,7 @@ def _wolff(args: WolffArgs, steps: int) -> None:
                 done = until
 
             broken = unusable(acceptance, rise, lane)
-            accept = broken | accepts(acceptance, beta, args.seeds.limits[seed], rise)
+            accept = broken | accepts(acceptance, beta, args.seeds.limits[seed], screened(rise))
             for index in range(size):
                 own = spin_at(tables.spins, members[index])
                 put(tables.spins, members[index], accept, reflected(embedding, own, mirror), own)

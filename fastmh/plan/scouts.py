@@ -23,9 +23,9 @@ EFFORTS = ((64, 32), (64, 16), (32, 16), (32, 8), (16, 8), (8, 8), (8, 4))
 # Any search may take this many vector operations, which is about 5 ms.
 FREE_WORK = 4e7
 # Beyond that it may take this share of the work of a short run. The least one may take several warm-ups.
-SHARE, MOST_WARMUPS = 0.5, 4
+SHARE, MOST_WARMUPS = 0.3, 4
 # In energies: the usual step of `Hamiltonian`, and the most for which scouts move one coordinate at a time.
-TRAJECTORY, LONGEST_SWEEP = 12, 40
+TRAJECTORY, LONGEST_SWEEP = 8, 40
 MOST_NUMBERS = 2**17  # in the states of all scouts, so that their tracks take some tens of megabytes
 MOST_HOMES = 1024  # of the user's starts, that get a scout each
 SPIN_COST = 10  # an update, in vector operations, besides one for each neighbour

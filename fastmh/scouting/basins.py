@@ -79,7 +79,7 @@ def groups(values: np.ndarray, order: np.ndarray, most: int = MOST_BASINS) -> li
 
 
 def find_basins(tracks: Tracks, entropy: np.ndarray, temperature: float, scouts: np.ndarray) -> list[Basin]:
-    """The wells of these scouts, the heaviest first."""
+    """The wells of these scouts, the heaviest first. That of scout 0 is never left out."""
     energy = tracks.energy.mean(1)
     order = scouts[np.argsort((energy / temperature - entropy[0])[scouts], kind="stable")]
     # A scout that hopped between wells overlaps both, and would gather them into one. So it goes last.
@@ -87,7 +87,9 @@ def find_basins(tracks: Tracks, entropy: np.ndarray, temperature: float, scouts:
     wide = np.any(spreads > HOPPED * np.quantile(spreads, 0.25, axis=0), axis=1)
     order = order[np.argsort(wide[order] & (tracks.states.dtype == float), kind="stable")]
     each = np.stack([energy, *entropy, tracks.fall])
-    basins = [Basin(group, *np.median(each[:, group], axis=1)) for group in groups(tracks.marks, order)]
+    found = groups(tracks.marks, order)
+    found += [np.zeros(1, int)] * (0 in scouts and not any(0 in group for group in found))
+    basins = [Basin(group, *np.median(each[:, group], axis=1)) for group in found]
     return sorted(basins, key=lambda basin: basin.energy / temperature - basin.least)
 
 
@@ -96,7 +98,7 @@ def join_slopes(
 ) -> list[Basin]:
     """Drop each basin from which a straight line leads down to another, as on a long, narrow valley.
 
-    One that is far wider than the other stays, since entropy may hold a chain there.
+    Entropy may hold a chain in one that is far wider than the other, so then the line must be convex too.
     """
     rising = sorted(basins, key=lambda basin: basin.energy)
     centres = np.array([states[basin.scouts[0]].mean(0) for basin in rising])
@@ -105,10 +107,11 @@ def join_slopes(
         distances = np.abs((centres[:index] - centres[index]) / widths).max(1)
         for lower in dict.fromkeys([0, *np.argsort(distances, kind="stable")[:NEIGHBOURS].tolist()]):
             bottom = rising[bottoms[lower]]
-            if basin.least > bottom.most:
-                continue
-            line = energies(centres[index] + FRACTIONS[:, None] * (centres[lower] - centres[index]))
-            if line.max() - max(line[0], line[-1]) < LEAST_BARRIER * temperature:
+            wider = basin.least > bottom.most
+            top = states[basin.scouts[0], -1] if wider else centres[index]
+            line = energies(top + FRACTIONS[:, None] * (centres[lower] - top))
+            ceiling = line[0] + FRACTIONS * (line[-1] - line[0]) if wider else max(line[0], line[-1])
+            if np.max(line - ceiling) < LEAST_BARRIER * temperature:
                 bottoms[index], bottom.slopes = bottoms[lower], (*bottom.slopes, *basin.scouts, *basin.slopes)
                 break
     kept = [basin for index, basin in enumerate(rising) if bottoms[index] == index]

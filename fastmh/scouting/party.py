@@ -156,7 +156,9 @@ class Party:
         self._recorder.rest()
         seen = {name: buffer[:, : steps // period] for name, buffer in self._buffers.items()}
         main, states = self._base.simulation.system, seen["states"].copy()
-        if free := main.free_directions(lambda: states[None, :, -1]):
+        # Scouts that are still high up lie far apart anyway, and looking for directions takes time.
+        lower = seen["energy"][:, -1, 0] <= np.median(seen["energy"][:, -1, 0])
+        if free := main.free_directions(lambda: states[None, lower, -1]):
             # Each track is kept in one piece. A well that a period cut in two would seem to cover the others.
             first, origin = states[:, :1], self._base.origin
             states = seen["states"] = origin + reduced(first - origin, free) + reduced(states - first, free)

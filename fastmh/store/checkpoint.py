@@ -1,6 +1,5 @@
 """Checkpoints: zip files of JSON and ``.npy`` members, each written whole."""
 
-import hashlib
 import io
 import json
 import math
@@ -16,6 +15,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from fastmh import source
 from fastmh.store import files
 from fastmh.store.files import CHECKPOINT, damaged, is_count
 
@@ -25,16 +25,8 @@ EARLIER = [f"{CHECKPOINT}.{level}" for level in range(12)]
 _EARLIER_BYTES = 1 << 26  # their total size, unless two of them exceed it
 SMALL = 1 << 24  # a checkpoint up to this size is read in one piece
 
-
-def _describe_build() -> str:
-    """What decides the bits of a run: fastmh's source, Python's minor version, and the device."""
-    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
-    return f"{digest[:32]} {sys.implementation.cache_tag} cpu"
-
-
-# Taken at import, so that it describes the source that this process runs.
-BUILD = _describe_build()
+# What decides the bits of a run: fastmh's source, Python's minor version, and the device.
+BUILD = f"{source.DIGEST[:32]} {sys.implementation.cache_tag} cpu"
 
 
 @dataclass(frozen=True)

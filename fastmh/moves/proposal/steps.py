@@ -14,7 +14,7 @@ from fastmh.compiler.compile import as_given
 from fastmh.compiler.fallback import per_lane
 from fastmh.compiler.fallback.generator import load_generator, new_generator, save_generator
 from fastmh.compiler.integers import DOES_NOT_FIT
-from fastmh.core.accept import Acceptance, accepts, count, fail, unusable
+from fastmh.core.accept import Acceptance, accepts, count, fail, screened, unusable
 from fastmh.core.mover import Mover
 from fastmh.core.one_at_a_time import OneAtATime, one_at_a_time
 from fastmh.core.random import RandomBuffer, random_buffer, take
@@ -219,7 +219,7 @@ def _on_model(args: OnModel, steps: int) -> None:
             if unusable(acceptance, rise, lane):
                 fail(acceptance, rise, lane)
             accept = accepts(
-                acceptance, acceptance.beta[lane], random.limits[left], rise, args.log_ratio[lane]
+                acceptance, acceptance.beta[lane], random.limits[left], screened(rise), args.log_ratio[lane]
             )
             count(acceptance, accept, 1, lane)
             if not accept:

@@ -11,7 +11,7 @@ import numpy as np
 from fastmh.backend.args import Args, Array, Static
 from fastmh.backend.kernel import call, kernel
 from fastmh.backend.routine import Routine
-from fastmh.core.accept import Acceptance, Rule, accepts, count, fail, threshold, unusable
+from fastmh.core.accept import Acceptance, Rule, accepts, count, fail, screened, threshold, unusable
 from fastmh.core.chains import load_chains, one_per_chain, total
 from fastmh.core.mover import Mover
 from fastmh.core.partition import even_cuts, in_parts
@@ -193,7 +193,11 @@ def _draw_fates(clusters: Clusters, part: int) -> None:
         if clusters.has_field:
             rise = load(clusters.rises, position)
             broken = unusable(acceptance, rise)
-            store(clusters.fates, position, broken | accepts(acceptance, beta, threshold(bits, BARKER), rise))
+            store(
+                clusters.fates,
+                position,
+                broken | accepts(acceptance, beta, threshold(bits, BARKER), screened(rise)),
+            )
             if any_set(broken):
                 store(clusters.broken, 0, rise)
         else:

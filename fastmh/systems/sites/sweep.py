@@ -56,11 +56,14 @@ def sweep_part(args: SweepPart, index: int) -> None:
         accept = real & accepts(acceptance, beta, threshold(bits, acceptance.rule), after - before, log_ratio)
         if args.may_cycle:
             accept &= ~skips(bits, acceptance.rule)
-        broken = real & unusable(acceptance, after)
-        put(tables.spins, pack * LANES, accept | broken, new, old)
+        if any_set(real & ~(after > -np.inf)):
+            broken = real & unusable(acceptance, after)
+            accept &= after > -np.inf
+            if any_set(broken):
+                put(tables.spins, pack * LANES, broken, new, old)
+                fail(acceptance, select(broken, after, 0.0))
+        put(tables.spins, pack * LANES, accept, new, old)
         accepted += convert(accept, np.int64)
-        if any_set(broken):
-            fail(acceptance, select(broken, after, 0.0))
     store_streams(args.streams[part], streams)
     store(args.accepted, part * LANES, accepted)
 

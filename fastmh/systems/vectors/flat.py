@@ -42,9 +42,7 @@ class _Slopes:
     def __init__(self, probe: Probe, axes: np.ndarray, spread: float, step: float) -> None:
         points = probe.scatter(np.full(len(axes) + 4, spread))
         self.units = np.eye(probe.size)[axes] * probe.widths
-        slopes = np.array(
-            [probe(each + step * self.units) - probe(each - step * self.units) for each in points]
-        )
+        slopes = probe(points[:, None] + step * self.units) - probe(points[:, None] - step * self.units)
         usable = np.isfinite(slopes).all(1)
         self.points, self._slopes = points[usable], slopes[usable] / (2 * step)
         # Each state counts alike, however steep the energy is there.

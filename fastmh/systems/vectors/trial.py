@@ -5,7 +5,7 @@ import math
 from fastmh.backend.args import Args, Array, Static, Vector
 from fastmh.backend.kernel import call
 from fastmh.backend.routine import Routine
-from fastmh.core.accept import Acceptance, fail, unusable
+from fastmh.core.accept import Acceptance, fail, screened, unusable
 from fastmh.core.chains import anywhere, copy_where, load_chains
 from fastmh.simd import LANES, any_set, inline, load, select, splat
 
@@ -46,9 +46,12 @@ def energy_unless(trial: Trial, forbidden: Vector) -> Vector:
 
 
 @inline
-def require_usable(trial: Trial, acceptance: Acceptance, energy: Vector) -> None:
-    """Fail if the energy of a proposed state is NaN or -inf."""
-    wrong = unusable(acceptance, energy)
-    if any_set(wrong):
-        copy_where(wrong, trial.y, trial.x)
-        fail(acceptance, energy)
+def require_usable(trial: Trial, acceptance: Acceptance, energy: Vector) -> Vector:
+    """The `screened` energy of a proposed state. It fails where NaN or -inf is an error."""
+    if any_set(~(energy > -math.inf)):
+        wrong = unusable(acceptance, energy)
+        if any_set(wrong):
+            copy_where(wrong, trial.y, trial.x)
+            fail(acceptance, energy)
+        return screened(energy)
+    return energy

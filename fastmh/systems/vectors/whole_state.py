@@ -38,7 +38,7 @@ def whole_state(args: WholeState, steps: int) -> None:
         if any_set(unusable(acceptance, abs(log_ratio))):
             raise ValueError("the move's log_ratio is NaN; -np.inf rules a proposal out")
         proposed = energy_unless(trial, outside_bounds(trial) | (log_ratio == -math.inf))
-        require_usable(trial, acceptance, proposed)
+        proposed = require_usable(trial, acceptance, proposed)
         accept = accepts(acceptance, beta, limit, proposed - energy, log_ratio)
         copy_where(accept, trial.y, trial.x)
         energy = select(accept, proposed, energy)
