@@ -20,7 +20,6 @@ from fastmh import source
 
 MAX_BYTES = 64 * 2**20
 CHECKSUM_BYTES = 32
-PACKAGE = Path(__file__).parents[1]
 
 
 def directory() -> Path:

@@ -157,7 +157,7 @@ class Party:
         seen = {name: buffer[:, : steps // period] for name, buffer in self._buffers.items()}
         main, states = self._base.simulation.system, seen["states"].copy()
         # Scouts that are still high up lie far apart anyway, and looking for directions takes time.
-        lower = seen["energy"][:, -1, 0] <= np.median(seen["energy"][:, -1, 0])
+        lower = np.argsort(seen["energy"][:, -1, 0], kind="stable")[: (self.count + 1) // 2]
         if free := main.free_directions(lambda: states[None, lower, -1]):
             # Each track is kept in one piece. A well that a period cut in two would seem to cover the others.
             first, origin = states[:, :1], self._base.origin

@@ -15,7 +15,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from fastmh import source
+from fastmh.source import DIGEST
 from fastmh.store import files
 from fastmh.store.files import CHECKPOINT, damaged, is_count
 
@@ -26,7 +26,7 @@ _EARLIER_BYTES = 1 << 26  # their total size, unless two of them exceed it
 SMALL = 1 << 24  # a checkpoint up to this size is read in one piece
 
 # What decides the bits of a run: fastmh's source, Python's minor version, and the device.
-BUILD = f"{source.DIGEST[:32]} {sys.implementation.cache_tag} cpu"
+BUILD = f"{DIGEST[:32]} {sys.implementation.cache_tag} cpu"
 
 
 @dataclass(frozen=True)
