@@ -44,7 +44,8 @@ class Freedom:
 
     def _explore(self) -> None:
         probe = self._probe
-        for axis in np.flatnonzero(probe.unbounded)[: MOST_AXES[probe.route]].tolist():
+        axes = np.flatnonzero(probe.unbounded)[: MOST_AXES[probe.route]]
+        for axis in (axes[~lines.walled(probe, axes)] if probe.real else axes).tolist():
             self._explore_axis(axis)
         # In a dense fluid, every state that was tried along an axis may have been an overlap.
         for axis in np.flatnonzero(probe.unbounded & np.isinf(self.spans))[: MOST_AXES[probe.route]].tolist():

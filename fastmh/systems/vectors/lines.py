@@ -15,6 +15,7 @@ SAMPLES = np.array([1.0, 1.27, 1.61, 1.93])
 WALL = 1e4
 # The widths at which an energy is asked to come round again. A loop may take off one period at a time.
 RECURS_AT = {"recorded": 1e8, "numba": 3e4, "python": 2e3}
+MOST_NUMBERS = 2**13  # in the states of one batch, for each distance, so that they stay in the cache
 GRID = 1024  # the shifts that one search for a period tries
 
 
@@ -29,6 +30,18 @@ class Line:
     course: Course
     span: float = 0.0  # if it is level: the distance within which the energy does all that it does
     recurs: bool = False
+
+
+def walled(probe: Probe, axes: np.ndarray) -> np.ndarray:
+    """Which axes rise steadily to a wall on both sides. Most do, and `follow` would take long over them."""
+    distances, found = STRIDE**2 * np.stack([SAMPLES, -SAMPLES])[..., None], [np.zeros(0, bool)]
+    for first in range(0, len(axes), count := 1 + MOST_NUMBERS // probe.size):
+        some = axes[first : first + count]
+        states = np.tile(probe.known[0], (*distances.shape[:2], len(some), 1))
+        states[:, :, np.arange(len(some)), some] += distances * probe.widths[some]
+        rises = probe(states) - probe.values[-len(probe.known)]
+        found.append(np.all(rises >= WALL, axis=(0, 1)) & np.all(rises[:, 1:] > rises[:, :-1], axis=(0, 1)))
+    return np.concatenate(found)
 
 
 def follow(probe: Probe, vector: np.ndarray) -> Line:
