@@ -16,6 +16,8 @@ APART = 2.0
 HOPPED = 3.0
 # Wells beyond this many are left out, the lightest first.
 MOST_BASINS = 16
+# With more wells, scouts have probably missed some. With more coordinates, they know too little of each.
+FEW_WELLS, MOST_JUMPING = 8, 128
 MOST_COMPONENTS = 32  # by which the verdict knows a well
 # A well matters unless it would shift a mean by less than this many deviations: the error of 1e8 samples.
 NEGLIGIBLE = 1e-4
@@ -132,6 +134,18 @@ def matters(tracks: Tracks, basin: Basin, rivals: list[Basin], temperatures: np.
     best = np.max([rival.least - rival.energy / temperatures for rival in rivals], axis=0)
     distance = max(1.0, _contrast(tracks, basin, rivals[0])[1].max())
     return bool(np.any(log_weight - best > math.log(NEGLIGIBLE / distance)))
+
+
+def centres_and_widths(tracks: Tracks, basins: list[Basin]) -> list[list[list[float]]] | None:
+    """Those of a function's wells, if they are few enough to jump between."""
+    size = tracks.states.shape[2]
+    if tracks.free or not 1 < len(basins) <= FEW_WELLS or size > MOST_JUMPING:
+        return None
+    states = [tracks.states[basin.scouts].reshape(-1, size) for basin in basins]
+    widths = np.array([each.std(0) for each in states])
+    # A scout that never moved is in a well far narrower than the others.
+    widths = np.where(widths > 0, widths, widths.max(0) / 100)
+    return [[each.mean(0).tolist() for each in states], widths.tolist()] if widths.all() else None
 
 
 def as_wells(tracks: Tracks, basins: list[Basin], started: list[Basin], temperature: float) -> list[Well]:

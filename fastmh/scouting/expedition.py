@@ -1,7 +1,7 @@
 """One outing of the scouts: find wells, see whether the run's own moves join them, and choose a ladder."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,21 @@ import numpy as np
 from fastmh.moves._multiscale.tuner import UNEVEN
 from fastmh.moves._own import OwnMove
 from fastmh.plan.scouts import HEIGHTS, TRACKED_WINDOWS, Search, landscape_of, search_for
-from fastmh.results.wells import Well
 from fastmh.run.simulation import Simulation
 from fastmh.run.states import States, chosen
 from fastmh.run.tuning import POOLED_CHAINS
-from fastmh.scouting.basins import Basin, as_wells, entropies, find_basins, join_slopes, matters
+from fastmh.scouting.basins import (
+    Basin,
+    as_wells,
+    centres_and_widths,
+    entropies,
+    find_basins,
+    join_slopes,
+    matters,
+)
 from fastmh.scouting.party import MOST_VALUES, Base, Party, Stopped, Tracks
 from fastmh.scouting.pilot import pilot_ladder
+from fastmh.scouting.report import Report
 from fastmh.systems.finite import FiniteStates
 
 # Jittered states are tried for this share of the search's work, until they hold this many numbers.
@@ -28,41 +36,7 @@ OF_FIRST_ROUND, OF_STALL, SHORTEST_WINDOW = 1 / 8, 1 / 256, 16
 FAR = 10
 # A fall of this many T for each coordinate has no floor, if the last track alone made a part of it.
 ENDLESS, LAST_PART = 1000, 0.02
-# A hot scout has run away if it is this many times further out than an exponential tail would hold it.
-RUNAWAY = 30
-# With more wells, scouts have probably missed some. With more coordinates, they know too little of each.
-FEW_WELLS, MOST_JUMPING = 8, 128
 NO_FLOOR = "Beyond a barrier, scouts fell without end. The result leaves that region out."
-
-
-@dataclass
-class Report:
-    starts: States | None = None  # for the run's chains, in turn
-    added: list[float] | None = None  # the temperatures that would join the wells
-    jumps: list[list[list[float]]] | None = None  # see `Findings`
-    wells: list[Well] = field(default_factory=list)
-    count: int = 0  # of the wells that matter
-    moved: bool = False  # whether some chains are in a well that does not
-    remarks: list[str] = field(default_factory=list)
-
-    def notes(self, step: int) -> list[str]:
-        """For the summary: what was found, and what was done about it."""
-        found = "Scouts found no other well that matters."
-        if step:
-            found = f"The chains still disagreed after {step:,} steps, so the run began again."
-        elif self.count > 1:
-            found = f"Scouts found {self.count} or more wells" + (
-                ", and chains began in each." if self.starts else "."
-            )
-        elif self.moved:
-            found = "Scouts found a region that outweighs the start's" + (
-                ", and began there." if self.starts else "."
-            )
-        done = ["jump between the wells"] if self.jumps else []
-        if self.added is not None:
-            added = f" ({len(self.added)} added, up to T = {max(self.added):.3g})" if self.added else ""
-            done.append(f"swap states between temperatures{added}")
-        return [found + (f" They {' and '.join(done)}." if done else "")] * bool(self.count) + self.remarks
 
 
 class Expedition:
@@ -208,7 +182,7 @@ class Expedition:
         ):
             report.count, report.wells = 1, []
         else:
-            report.jumps = self._jumps(tracks, heavy)
+            report.jumps = self._landscape and centres_and_widths(tracks, heavy)
             self._choose_ladder(
                 party, replace(tracks, values=tracks.values[places], states=tracks.states[places])
             )
@@ -221,37 +195,10 @@ class Expedition:
         if self._may_change:
             report.starts = chosen(states, _in_turn(heavy, FOLLOWERS))
 
-    def _jumps(self, tracks: Tracks, heavy: list[Basin]) -> list[list[list[float]]] | None:
-        """The centres and widths of the wells, if they are few enough to jump between."""
-        if not self._landscape or tracks.free or not 1 < len(heavy) <= FEW_WELLS or self._size > MOST_JUMPING:
-            return None
-        states = [tracks.states[basin.scouts].reshape(-1, self._size) for basin in heavy]
-        centres, widths = (
-            np.array([each.mean(0) for each in states]),
-            np.array([each.std(0) for each in states]),
-        )
-        # A scout that never moved is in a well far narrower than the others.
-        widths = np.where(widths > 0, widths, widths.max(0) / 100)
-        return [centres.tolist(), widths.tolist()] if widths.all() else None
-
     def _choose_ladder(self, party: Party, cold: Tracks) -> None:
-        landscape, temperature, most = self._landscape, self._temperature, math.inf
-        states = cold.states.reshape(-1, cold.states.shape[2])
-        if landscape:
-            most = landscape.hottest(states, cold.free)
-
-        def runs_away(tracks: Tracks, hot: float) -> bool:
-            if landscape is None:
-                return False
-            centre = np.median(states, axis=0)
-            held = RUNAWAY * (np.ptp(states, axis=0) * hot / temperature + landscape.reach(centre))
-            unbounded = landscape.high - landscape.low == math.inf
-            outside = np.any(unbounded & (np.abs(tracks.states - centre) > held))
-            return bool(outside or landscape.are_adrift(states[0], tracks.states[:, -1]).any())
-
         # A ladder that has stalled was not hot enough.
-        limits = 4 * max(self._added, default=0), most
-        self._report.added = pilot_ladder(party, cold, temperature, self._users, limits, runs_away)
+        least = 4 * max(self._added, default=0)
+        self._report.added = pilot_ladder(party, cold, self._temperature, self._users, least, self._landscape)
 
     def _entropy(self, tracks: Tracks) -> np.ndarray:
         continuous = self._main.system.facts.kind == "function" and tracks.states.dtype == float

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,9 @@ from fastmh.run.pool import pool
 from fastmh.run.ranks import Ranks
 from fastmh.run.schedule import TRUSTED_RHAT
 from fastmh.run.states import States, chosen, put_states, take_states
-from fastmh.scouting.expedition import Expedition, Report
+from fastmh.scouting.expedition import Expedition
 from fastmh.scouting.party import Base
+from fastmh.scouting.report import Report
 
 # A run has stalled if R-hat is still high after this many first rounds, times eight for each new attempt.
 STALL_ROUNDS, MOST_ATTEMPTS = 16, 3
@@ -52,7 +53,7 @@ class Scouting:
     warmup: int | None
     findings: Findings | None
     # Whether to scout at all. A ladder of the user's, no warm-up, and another build's draws rule it out.
-    wanted: bool = field(kw_only=True)
+    wanted: bool
 
     def before_run(self, run: Run, may_change: bool) -> None:
         if self.wanted and self.findings is None:

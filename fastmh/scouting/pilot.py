@@ -2,12 +2,12 @@
 
 import itertools
 import math
-from collections.abc import Callable
 
 import numpy as np
 
 from fastmh.scouting.basins import groups
 from fastmh.scouting.party import Party, Tracks
+from fastmh.systems.vectors.landscape import Landscape
 
 # The temperature doubles at most this often, which melts barriers of about a million T.
 MOST_DOUBLINGS = 18
@@ -15,6 +15,8 @@ MOST_DOUBLINGS = 18
 # gives the most round trips (Syed, Bouchard-Côté, Deligiannidis and Doucet, 2022).
 SPACING = 1.0
 MOST_RUNGS = 64
+# A hot scout has run away if it is this many times further out than an exponential tail would hold it.
+RUNAWAY = 30
 # A target that can be heated only by a factor between these gets a ladder that far, even if no well merged.
 LEAST_HEATING, WORTH_TRYING = 1.2, 32
 
@@ -33,26 +35,36 @@ def _moments(tracks: Tracks) -> tuple[float, float]:
     return float(tracks.energy.mean()), float(np.sqrt(np.median(tracks.energy.var(1))))
 
 
+def _run_away(landscape: Landscape, cold: np.ndarray, tracks: Tracks, heating: float) -> bool:
+    """Whether any scout has left the (state, coordinate) of the `cold` ones for good."""
+    centre = np.median(cold, axis=0)
+    held = RUNAWAY * (np.ptp(cold, axis=0) * heating + landscape.reach(centre))
+    outside = (landscape.high - landscape.low == math.inf) & (np.abs(tracks.states - centre) > held)
+    return bool(outside.any() or landscape.are_adrift(cold[0], tracks.states[:, -1]).any())
+
+
 def pilot_ladder(
     party: Party,
     cold: Tracks,
     temperature: float,
     users: np.ndarray,
-    limits: tuple[float, float],
-    runs_away: Callable[[Tracks, float], bool],
+    least: float,
+    landscape: Landscape | None,
 ) -> list[float] | None:
     """The temperatures to add to the `users`, or None if heat does not help.
 
     The scouts are in separate wells, where they left the `cold` tracks at `temperature`. The hottest rung
-    stays within `limits`, of which the upper one counts first.
+    reaches `least`, unless a function's `landscape` cannot hold chains there.
     """
     curve: Curve = {temperature: _moments(cold)}
-    by_states, (least, most), melted = party.system.facts.kind in ("spins", "finite"), limits, 0
+    by_states, melted = party.system.facts.kind in ("spins", "finite"), 0
+    states = cold.states.reshape(-1, cold.states.shape[2])
+    most = landscape.hottest(states, cold.free) if landscape else math.inf
     if most < LEAST_HEATING * temperature:
         return None
     for hot in (min(temperature * 2.0**power, most) for power in range(1, MOST_DOUBLINGS + 1)):
         tracks = _visit(party, hot, curve)
-        if runs_away(tracks, hot):
+        if landscape and _run_away(landscape, states, tracks, hot / temperature):
             del curve[hot]
             break
         values = np.concatenate([tracks.marks, *[tracks.states] * by_states], axis=2)
