@@ -182,7 +182,7 @@ class Expedition:
         ):
             report.count, report.wells = 1, []
         else:
-            report.jumps = self._landscape and centres_and_widths(tracks, heavy)
+            report.jumps = centres_and_widths(tracks, heavy) if self._landscape else None
             self._choose_ladder(
                 party, replace(tracks, values=tracks.values[places], states=tracks.states[places])
             )
