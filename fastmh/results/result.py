@@ -198,8 +198,10 @@ class Result:
         }
         retired = {name: narrow(array, one) for name, array in whole.retired.items()}
         record = Record(about, draws, lambda: whole.final()[one], extras, counters, retired)
-        if self._about.mode == "scan" and about.finished and not about.converged:
-            verdict = judge(record, None)  # The doubts may be about other temperatures.
+        # The doubts may be about other temperatures. But judging again would lose those that no draw shows.
+        in_doubt = about.finished and not about.converged and "doubts_last" not in about.info
+        if self._about.mode == "scan" and in_doubt:
+            verdict = judge(record, None)
             about.converged, about.doubts = verdict.converged, verdict.doubts
         result = Result(record, lambda draws: self.extend(draws).at(sampled[row]))
         result._analysis.coupled = self._analysis.coupled

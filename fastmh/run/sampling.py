@@ -280,6 +280,7 @@ class Sampling(Task):
         facts = self._sampler.facts | {"finished": finished}
         if self._verdict is not None:
             facts |= {"converged": self._verdict.converged, "doubts": self._verdict.doubts}
+            info |= {"doubts_last": True} if self._verdict.lasts else {}
         return make_record(
             self._engine.simulation, self._ranks, recording, self._resumed.inheritance, draws, facts, info
         )

@@ -33,3 +33,12 @@ def test_moves_that_keep_the_energy_never_converge():
     model, start = fastmh.models.XY(fastmh.lattices.chain(5)), np.arange(5.0) ** 2
     result = fastmh.sample(model, start, move=fastmh.moves.Overrelax(), draws=2000, rng=1)
     assert not result.converged
+
+
+def test_one_temperature_of_a_scan_keeps_a_doubt_that_no_draw_shows():
+    def energy(x):
+        return (x - 1) + 0.95 * np.log(x - 1)
+
+    scan = fastmh.sample(energy, 2.0, bounds=(1, None), temperature=[1.0, 1.001], draws=4000, thin=50, rng=1)
+    assert "than floats can tell" in repr(scan)
+    assert not scan.at(1.0).converged
