@@ -75,7 +75,7 @@ def sample(
         Record `draws` times per chain, each after `thin` more steps (default 1).
     warmup : int
         Steps that are run first and discarded; only then are moves tuned. The default with `draws` is a
-        quarter of the run, and at least 1000.
+        quarter of the run, and at least 1000. Unless it is 0, scouts first look for other wells.
     min_ess : float
         Instead of `draws`: run longer and longer rounds until all that is recorded has this effective
         sample size and an R-hat below 1.01. With neither, it is 1000, and `max_seconds` is 60.
@@ -85,7 +85,8 @@ def sample(
     chains : int
         The default is at least 4, and depends on the target but not on the machine.
     move : move or list of moves
-        From `fastmh.moves`. A list is applied in turn. The default picks one that suits the target.
+        From `fastmh.moves`. A list is applied in turn. The default picks one that suits the target,
+        and tempers the run where scouts find several wells.
     acceptance : {"metropolis", "barker"}
         min(1, r), or r/(1 + r), which is also called "boltzmann" and "glauber".
     observables, pair_observables : dict
@@ -112,6 +113,8 @@ def sample(
     ------
     EnergyError
         If an energy is NaN or -inf, the start is forbidden, or compiled code proves to differ from Python.
+    ValueError
+        If the chains run off without limit.
     Interrupted
         On Ctrl-C. Its ``result`` holds the draws so far.
 
