@@ -104,6 +104,8 @@ def _binary(operation: str, neutral: float | None = None, reflected: bool = Fals
             if other == neutral and not self.is_condition and not (graph.verbatim and operation == "add"):
                 return self
             number, varies = graph.literal(other), self.varies
+        elif isinstance(other, complex):
+            return getattr(np, operation)(*((other, self) if reflected else (self, other)))
         else:
             return NotImplemented
         node = (operation, number, self.number) if reflected else (operation, self.number, number)
@@ -184,7 +186,7 @@ class Symbol:
                 raise NotRecordable("its exponent is data, which is better recorded as a number")
             return self.graph.apply("power", self, exponent)
         if not isinstance(exponent, NUMBERS):
-            return NotImplemented
+            return (self + 0j) ** exponent if isinstance(exponent, complex) else NotImplemented
         rounds_twice = self.graph.verbatim and exponent not in (-1, 0, 0.5, 1, 2)
         if rounds_twice or not (abs(exponent) <= 64 and float(2 * exponent).is_integer()):
             return self.graph.apply("power", self, exponent)

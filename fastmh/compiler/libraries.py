@@ -11,6 +11,7 @@ import numba
 import numpy as np
 
 from fastmh.compiler.clone import ModuleView
+from fastmh.compiler.complex import Complex, ComplexType, as_complex, cmath_version, is_complex
 from fastmh.compiler.graph import NotRecordable, Symbol, TooLarge, choose, is_boolean
 from fastmh.compiler.symbolic import (
     LARGEST_ARRAY,
@@ -25,7 +26,7 @@ from fastmh.compiler.symbolic import (
 _MATH_NAMES = {"pow": "power", "lgamma": "gammaln", "atan2": "arctan2", "remainder": "nearest_remainder"} | {
     f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")
 }
-_MODULES = ("numpy", "numpy.linalg", "math", "numba", "scipy", "scipy.special")
+_MODULES = ("numpy", "numpy.linalg", "math", "cmath", "numba", "scipy", "scipy.special")
 _CREATORS = (np.zeros, np.ones, np.empty, np.zeros_like, np.ones_like, np.empty_like)
 _CONVERTERS = (np.array, np.asarray, np.asanyarray, np.ascontiguousarray)
 
@@ -88,6 +89,7 @@ BUILTINS: dict[str, Any] = {
     "print": _print,
     "range": _range,
     "float": _Float,
+    "complex": ComplexType,
     "isinstance": _isinstance,
     "min": _extreme(min, lambda value, best: value < best),
     "max": _extreme(max, lambda value, best: value > best),
@@ -98,7 +100,11 @@ BUILTINS: dict[str, Any] = {
 
 def _create(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
     """Arrays of floats are made able to hold symbols. Empty ones hold NaN, so that reading them shows."""
+    if args and type(args[0]) is Complex:
+        args = (np.zeros(args[0].shape, complex), *args[1:])
     made = function(*args, **keywords)
+    if made.dtype == complex:
+        return Complex(_create(function, made.real if "like" in function.__name__ else made.shape), 0.0)
     if made.dtype not in (float, object):
         return made
     if made.dtype == object and args and any(map(is_boolean, np.ravel(as_objects(args[0])))):
@@ -108,17 +114,22 @@ def _create(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
 
 
 def _convert(function: Callable[..., Any], values: Any, dtype: Any = None, **keywords: Any) -> Any:
+    if is_symbolic(values) and is_complex(values):
+        return as_complex(values).copy() if function is np.array else as_complex(values)
     if not is_symbolic(values):
         return adopt(function(values, dtype, **keywords))
     converted = adopt(function(values, object, **keywords))
     return converted if dtype is None or np.dtype(dtype) in (float, object) else converted.astype(dtype)
 
 
+def _holds_scalars(values: list[Any]) -> bool:
+    return any(type(each) in (Symbol, Complex) and not each.shape for each in values)
+
+
 def _call_numpy(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
     # NumPy does not look inside lists for our overrides.
     inner = [
-        adopt(as_objects(arg)) if type(arg) is list and Symbol in map(type, arg) else adopt(arg)
-        for arg in args
+        _convert(np.asarray, arg) if type(arg) is list and _holds_scalars(arg) else adopt(arg) for arg in args
     ]
     return adopt(function(*inner, **keywords))
 
@@ -156,6 +167,10 @@ def symbolic_version(value: Any) -> Any:
     name, module = getattr(value, "__name__", ""), getattr(value, "__module__", None) or ""
     if value is np.float64 or value is float:
         return _Float
+    if value is np.complex128:
+        return ComplexType
+    if module == "cmath":
+        return cmath_version(value)
     if value is numba.prange:
         return _range
     if value is np.isscalar:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fastmh.compiler.complex import Complex, as_complex, complex_function, complex_ufunc, is_complex
 from fastmh.compiler.graph import NotRecordable, Symbol, TooLarge, choose, is_boolean
 from fastmh.compiler.operations import OPERATIONS
 
@@ -77,7 +78,7 @@ UFUNCS: dict[str, Callable[..., Any]] = {name: _operation(name) for name in OPER
 def is_symbolic(value: Any) -> bool:
     if isinstance(value, np.ndarray):
         return value.dtype == object and any(type(each) is Symbol for each in value.view(np.ndarray).flat)
-    return type(value) is Symbol or (type(value) in (list, tuple) and any(map(is_symbolic, value)))
+    return type(value) in (Symbol, Complex) or (type(value) in (list, tuple) and any(map(is_symbolic, value)))
 
 
 def as_objects(value: Any) -> np.ndarray:
@@ -118,6 +119,8 @@ def _sums(array: np.ndarray, axis: Any = 0, keepdims: bool = False) -> np.ndarra
 def _array_ufunc(
     self: Any, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **keywords: Any
 ) -> Any:
+    if is_complex(inputs) and is_symbolic((inputs, out)):
+        return complex_ufunc(ufunc, method, *inputs, out=out, **keywords)
     if keywords.pop("dtype", None) not in (None, float, object) or keywords.pop("where", True) is not True:
         raise NotRecordable(f"it calls {ufunc.__name__} with a dtype or a mask")
     if not is_symbolic(inputs):
@@ -269,6 +272,8 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
 
 
 def _array_function(self: Any, function: Any, types: Any, args: Any, keywords: Any) -> Any:
+    if is_complex(args) and is_symbolic(args):
+        return complex_function(function, args, keywords)
     if function in _FUNCTIONS:
         return _FUNCTIONS[function](*args, **keywords)
     if function.__module__ == "numpy.linalg" and not is_symbolic(args):
@@ -277,7 +282,7 @@ def _array_function(self: Any, function: Any, types: Any, args: Any, keywords: A
 
 
 def _method(function: Any) -> Any:
-    return lambda *args, **keywords: _FUNCTIONS[function](*args, **keywords)
+    return lambda *args, **keywords: _array_function(None, function, (), args, keywords)
 
 
 class Symbols(np.ndarray):
@@ -299,6 +304,8 @@ class Symbols(np.ndarray):
     def astype(self, dtype: Any, *args: Any, **keywords: Any) -> Any:
         if np.dtype(dtype) in (float, object):
             return adopt(np.frompyfunc(as_number, 1, 1)(self.view(np.ndarray)))
+        if np.dtype(dtype) == complex:
+            return as_complex(self.astype(float))
         if is_symbolic(self):
             raise NotRecordable("it converts variables to integers")
         return _numbers(self).astype(dtype)
