@@ -16,6 +16,7 @@ from numba.core.registry import cpu_target
 from numba.core.runtime import nrt
 
 from fastmh.backend import cache, signals, toolchain
+from fastmh.simd import width
 
 # When any symbol is missing, LLVM says nothing, and fills in no address at all. This one then stays 0.
 _WITNESS = "declare void @Py_IncRef()\n@witness = constant ptr @Py_IncRef"
@@ -111,6 +112,7 @@ def _find(key: str, make: Callable[[], ObjectCode], portable: bool) -> tuple[int
 
 def address_of(key: str, make: Callable[[], ObjectCode], portable: bool = True) -> int:
     """The address of the code that `key` describes: from memory, from disk, or by calling `make`."""
+    key += f" in vectors of {width()}"
     if key not in _loaded:
         with signals.postponed(), global_compiler_lock:
             started = time.perf_counter()

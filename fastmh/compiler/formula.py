@@ -15,7 +15,7 @@ from fastmh.compiler.compile import Compiled, Host
 from fastmh.compiler.fallback.generic import generic
 from fastmh.compiler.graph import Node
 from fastmh.compiler.templates import CONSTANT, Template, backward, forward, selects, sources_of, template_of
-from fastmh.simd import LANES, lanewise, load
+from fastmh.simd import lanewise, load, width
 from fastmh.simd.value import Value, constant, llvm_type
 
 MOST_NODES = 2000
@@ -88,13 +88,13 @@ def inlined_slope(expression: Any, inputs: Any) -> Any:
 
 @lanewise
 def _in_lanes(expression: Any, inputs: Any) -> Any:
-    return inlined(expression, inputs).splat(LANES)
+    return inlined(expression, inputs).splat(width())
 
 
 @lanewise
 def _spill(arrays: Any, inputs: Any) -> None:
     for array, value in zip(arrays, inputs, strict=True):
-        array.store(0, value.splat(LANES))
+        array.store(0, value.splat(width()))
 
 
 class _Called(Args):
@@ -143,21 +143,21 @@ class Formula(Compiled):
             if result.size != 1:
                 raise ValueError(f"{name} must return one number, not an array of shape {result.shape}")
 
-        super().__init__(name, function, args, examples, LANES, most_nodes=MOST_NODES, check=check)
+        super().__init__(name, function, args, examples, width(), most_nodes=MOST_NODES, check=check)
         if self.recorded is not None:
             recording, sizes = self.recorded.recording, [np.size(each) for each in examples[0]]
             self._entry = expression_entry(
                 recording.nodes, recording.outputs[0], recording.data(self.user.capture), sizes
             )
         else:
-            self._entry = self._lane_by_lane(host, LANES)
+            self._entry = self._lane_by_lane(host, width())
 
     def _lane_by_lane(self, host: Host, live: int) -> Entry:
         inputs = [
-            host.scratch((*np.shape(each), LANES), np.asarray(each).dtype) for each in self._examples[0]
+            host.scratch((*np.shape(each), width()), np.asarray(each).dtype) for each in self._examples[0]
         ]
         routine, output = self.bind(inputs, host, live)
-        rows = [array.reshape(len(array), -1, LANES) for array in inputs]
+        rows = [array.reshape(len(array), -1, width()) for array in inputs]
         vectors = tuple(array[:, row] for array in rows for row in range(array.shape[1]))
         return _Called(routine=routine, inputs=vectors, output=output).table_entry()
 

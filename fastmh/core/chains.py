@@ -5,7 +5,7 @@ its coordinates in the lanes; what belongs to the chain as a whole, such as its 
 `wide` must be a `Static` flag, so that only one of the two cases is compiled.
 """
 
-from fastmh.simd import LANES, lanewise, select
+from fastmh.simd import lanewise, select, width
 from fastmh.simd.value import Value, rarely
 from fastmh.simd.vector import Memory
 
@@ -13,14 +13,14 @@ from fastmh.simd.vector import Memory
 @lanewise
 def load_chains(array: Memory, row: Value, wide: Value) -> Value:
     """A row of a (row, chain) array."""
-    return rarely(wide, array.load(row, 1).splat(LANES), lambda: array.load(row * LANES, LANES))
+    return rarely(wide, array.load(row, 1).splat(width()), lambda: array.load(row * width(), width()))
 
 
 @lanewise
 def store_chains(array: Memory, row: Value, value: Value, wide: Value) -> None:
     with value.builder.if_else(wide.ir) as (if_wide, if_narrow):
         with if_wide:
-            array.store(row * LANES, value.splat(LANES))
+            array.store(row * width(), value.splat(width()))
         with if_narrow:
             array.store(row, value.lane(0))
 
@@ -52,11 +52,11 @@ def anywhere(mask: Value, wide: Value) -> Value:
 def copy_where(mask: Value, source: Memory, destination: Memory) -> None:
     """Copy the states of the chains that `mask` chooses."""
     with source.each_vector() as i:
-        chosen = source.load(i, LANES).astype(destination.dtype)
-        destination.store(i, select(mask, chosen, destination.load(i, LANES)))
+        chosen = source.load(i, width()).astype(destination.dtype)
+        destination.store(i, select(mask, chosen, destination.load(i, width())))
 
 
 @lanewise
 def copy_all(source: Memory, destination: Memory) -> None:
     with source.each_vector() as i:
-        destination.store(i, source.load(i, LANES))
+        destination.store(i, source.load(i, width()))

@@ -11,11 +11,10 @@ import numpy as np
 from fastmh.backend.table import Blocked
 from fastmh.core.slots import Slots
 from fastmh.memory import require_memory
-from fastmh.simd import LANES
+from fastmh.simd import width
 from fastmh.simd.random import STREAM_WORDS, seed_streams
-from fastmh.simd.vector import aligned_zeros
+from fastmh.simd.vector import CACHE_LINE, aligned_zeros
 
-CACHE_LINE = 64
 # A block's small arrays share two pages that no other block, and so no other thread, writes to.
 ARENA_BYTES = 8192
 
@@ -98,12 +97,13 @@ class Fields:
         text = f"{self.seed} {self.prefix}{name}"
         return np.frombuffer(hashlib.blake2b(text.encode(), digest_size=48).digest(), "<u8").reshape(2, 3, 1)
 
-    def stream_words(self, name: str, shape: tuple[int, ...] = (), lanes: int = LANES) -> np.ndarray:
-        """(block, *shape, 4, lanes): the states of independent random streams.
+    def stream_words(self, name: str, shape: tuple[int, ...] = (), lanes: int = 0) -> np.ndarray:
+        """(block, *shape, 4, lanes): the states of independent random streams, by default a vector of them.
 
         Each follows from the seed, the name and the slot that it serves, and not from what was allocated
         before. Unless there is a lane for each slot, they all belong to the block's first.
         """
+        lanes = lanes or width()
         own, slots = lanes == self.lanes, self.slots
         # Some kernels share out the numbers of all lanes, so each lane of padding gets a negative row.
         padding = ~(slots.block_numbers[:, None] * self.lanes + np.arange(self.lanes))
@@ -114,9 +114,9 @@ class Fields:
         words = _mixed(_mixed(first + rows * odd) ^ _mixed(second + places * odd))
         return seed_streams(words).reshape(-1, *shape, STREAM_WORDS, lanes)
 
-    def streams(self, name: str = "streams", shape: tuple[int, ...] = (), lanes: int = LANES) -> Blocked:
+    def streams(self, name: str = "streams", shape: tuple[int, ...] = (), lanes: int = 0) -> Blocked:
         """An array that holds `stream_words`, for `load_streams`."""
-        streams = self.add(name, (*shape, STREAM_WORDS, lanes), np.uint64)
+        streams = self.add(name, (*shape, STREAM_WORDS, lanes or width()), np.uint64)
         streams[...] = self.stream_words(name, shape, lanes)
         return streams
 

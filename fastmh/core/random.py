@@ -13,7 +13,7 @@ from fastmh.backend.kernel import call, kernel
 from fastmh.backend.routine import Routine
 from fastmh.core.accept import skips, threshold
 from fastmh.core.fields import Fields
-from fastmh.simd import LANES, inline, lanewise, load_streams, next_bits, select, store_streams
+from fastmh.simd import inline, lanewise, load_streams, next_bits, select, store_streams, width
 from fastmh.simd.value import Value
 
 
@@ -58,7 +58,7 @@ def _fill(args: Any, at: Value, streams: Streams) -> Streams:
 def _refill(args: RefillArgs, _: int) -> None:
     """Draw every entry afresh."""
     streams = load_streams(args.streams)
-    for at in range(0, args.limits.size, LANES):
+    for at in range(0, args.limits.size, width()):
         streams = _fill(args, at, streams)
     store_streams(args.streams, streams)
     if args.then:

@@ -12,7 +12,7 @@ from fastmh.core.events import Event
 from fastmh.core.fields import Role
 from fastmh.core.system import System
 from fastmh.simd import load, select, store
-from fastmh.simd.vector import VECTOR_BYTES
+from fastmh.simd.vector import vector_bytes
 
 LOWEST = "lowest/"
 
@@ -30,7 +30,7 @@ def _keep(args: KeepArgs, _: int) -> None:
     """Copy the lanes that have improved. Working on bytes serves every type, a vector at a time."""
     for byte in range(args.mask.size):
         args.mask[byte] = args.improved[(byte >> args.item_shift) & (args.improved.size - 1)]
-    for i in range(0, args.state.size, VECTOR_BYTES):
+    for i in range(0, args.state.size, vector_bytes()):
         improved = load(args.mask, i & (args.mask.size - 1)) != 0
         store(args.kept, i, select(improved, load(args.state, i), load(args.kept, i)))
 
@@ -82,7 +82,7 @@ class Cooling(Event):
                 state=_as_bytes(state),
                 kept=_as_bytes(fields.add(LOWEST + name, state.shape[1:], state.dtype)),
                 improved=improved,
-                mask=fields.scratch((max(VECTOR_BYTES, system.lanes * state.itemsize),), np.uint8),
+                mask=fields.scratch((max(vector_bytes(), system.lanes * state.itemsize),), np.uint8),
                 item_shift=state.itemsize.bit_length() - 1,
             )
             for name, state in self._kept.items()

@@ -10,7 +10,7 @@ from fastmh.backend.kernel import kernel
 from fastmh.backend.routine import Routine
 from fastmh.core.mover import Mover
 from fastmh.core.random import Draws, RandomBuffer, random_buffer
-from fastmh.simd import LANES, gather, lanewise, next_bits
+from fastmh.simd import gather, lanewise, next_bits, width
 from fastmh.simd.hints import prefetch
 from fastmh.simd.random import pick
 from fastmh.simd.value import Value
@@ -64,13 +64,13 @@ def _prefetch(args: PrefetchArgs, _: int) -> None:
             for index in range(BATCH):
                 position = np.int64(args.positions[end][index])
                 if stage == 0:
-                    prefetch(tables.links, 2 * (position // LANES))
+                    prefetch(tables.links, 2 * (position // width()))
                     _prefetch_spin(tables.spins, position)
                     continue
-                first, _, last = links_of(tables, position // LANES)
+                first, _, last = links_of(tables, position // width())
                 for link in range(first, last):
                     if stage == 1:
-                        prefetch(tables.neighbours, link if tables.wide else link * LANES)
+                        prefetch(tables.neighbours, link if tables.wide else link * width())
                     else:
                         _prefetch_spin(tables.spins, neighbour_of(tables, position, link)[0])
 

@@ -11,7 +11,7 @@ from fastmh.backend.routine import Routine
 from fastmh.core.chains import anywhere, one_per_chain
 from fastmh.core.mover import Mover
 from fastmh.moves.base import Move
-from fastmh.simd import LANES, inline, load, next_bits, select, splat, store, uniform
+from fastmh.simd import inline, load, next_bits, select, splat, store, uniform, width
 from fastmh.systems.vectors.system import Vectors
 
 # In widths: only a state this near to a well's centre jumps from it. It lands as near to the other's, so
@@ -57,11 +57,11 @@ def _propose(jump: JumpArgs, x: Array, y: Array, streams: Streams) -> tuple[Vect
     first, second = jump.pairs[jump.turn[0], 0], jump.pairs[jump.turn[0], 1]
     bits, streams = next_bits(streams)
     forward, far = one_per_chain(uniform(bits), jump.wide) < 0.5, splat(0) != 0
-    for i in range(0, x.size, LANES):
+    for i in range(0, x.size, width()):
         centre, other = load(jump.centres[first], i), load(jump.centres[second], i)
-        width, other_width = load(jump.widths[first], i), load(jump.widths[second], i)
-        place = (load(x, i) - select(forward, centre, other)) / select(forward, width, other_width)
+        scale, other_scale = load(jump.widths[first], i), load(jump.widths[second], i)
+        place = (load(x, i) - select(forward, centre, other)) / select(forward, scale, other_scale)
         far |= abs(place) > NEAR
-        store(y, i, select(forward, other + place * other_width, centre + place * width))
+        store(y, i, select(forward, other + place * other_scale, centre + place * scale))
     growth = splat(jump.log_volumes[second] - jump.log_volumes[first])
     return select(anywhere(far, jump.wide), -math.inf, select(forward, growth, -growth)), streams

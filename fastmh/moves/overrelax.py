@@ -18,7 +18,7 @@ from fastmh.core.mover import Mover
 from fastmh.models.spaces.base import Spin
 from fastmh.models.spaces.continuous import Continuous
 from fastmh.moves.base import Move
-from fastmh.simd import LANES, inline, lanewise, select
+from fastmh.simd import inline, lanewise, select, width
 from fastmh.simd.value import Value
 from fastmh.systems.sites.neighbours import Tables, local_energies, spins_at
 from fastmh.systems.sites.system import Sites
@@ -42,7 +42,7 @@ class Overrelax(Move):
         tests = np.resize(space.test_spins, (needed + needed % 2, space.test_spins.shape[1]))
         args = OverrelaxArgs(
             tables=system.tables,
-            tests=tuple(np.repeat(component, LANES) for component in tests.T),
+            tests=tuple(np.repeat(component, width()) for component in tests.T),
             count=len(tests),
             about_field=space.about_field,
             linear=linear,
@@ -80,7 +80,7 @@ def _reflected(move: Any, spins: Spin, energies: tuple[Value, ...]) -> Spin:
 @inline
 def _propose(move: OverrelaxArgs, spins: Spin, pack: int, streams: Streams) -> tuple[Spin, None, Streams]:
     energies = _placeholders(move, spins)
-    for row in range(0, move.tests[0].size, 2 * LANES):
-        first, second = spins_at(move.tests, row), spins_at(move.tests, row + LANES)
+    for row in range(0, move.tests[0].size, 2 * width()):
+        first, second = spins_at(move.tests, row), spins_at(move.tests, row + width())
         energies = _pushed(energies, local_energies(move.tables, pack, first, second))
     return _reflected(move, spins, energies), None, streams

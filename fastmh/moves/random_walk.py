@@ -17,7 +17,7 @@ from fastmh.inputs import finite_array
 from fastmh.labels import axis_labels
 from fastmh.moves._step_matrix.tuner import StepMatrix, learnable
 from fastmh.moves.base import Move, require_choice
-from fastmh.simd import LANES, centred_pair, fma, inline, load, next_bits, normal_pair, splat, store
+from fastmh.simd import centred_pair, fma, inline, load, next_bits, normal_pair, splat, store, width
 from fastmh.systems.vectors.system import Vectors
 
 
@@ -85,14 +85,14 @@ class WalkArgs(Args):
 def _propose(walk: WalkArgs, x: Array, y: Array, streams: Streams) -> tuple[Vector, Streams]:
     correlated = walk.correlated[0] != 0
     origin, target = (walk.zeros, walk.noise) if correlated else (x, y)
-    for i in range(0, origin.size, 2 * LANES):
+    for i in range(0, origin.size, 2 * width()):
         if walk.normal:
             first, second, streams = normal_pair(streams)
         else:
             bits, streams = next_bits(streams)
             first, second = centred_pair(bits)
         store(target, i, fma(first, load(walk.scale, i), load(origin, i)))
-        store(target, i + LANES, fma(second, load(walk.scale, i + LANES), load(origin, i + LANES)))
+        store(target, i + width(), fma(second, load(walk.scale, i + width()), load(origin, i + width())))
     if correlated:
         call(walk.correlate, 0)
     return splat(0.0), streams

@@ -16,7 +16,7 @@ from fastmh.core.tuning import Tuner, Window
 from fastmh.moves._embedding import Embedding, embedded, embedding_of, random_mirror, reflected
 from fastmh.moves._random_sites import Candidates
 from fastmh.moves.base import Move
-from fastmh.simd import LANES
+from fastmh.simd import width
 from fastmh.systems.sites.neighbours import (
     Tables,
     is_outgoing,
@@ -55,7 +55,7 @@ class Wolff(Move):
             bonds=random_buffer(fields.within("bonds"), Rule.METROPOLIS, size=BUFFERED_BATCHES * bonds),
             batch=bonds // max(1, arrangement.most_links),
             members=fields.scratch((system.size + 1,), np.uint32),
-            inside=fields.scratch((arrangement.packs * LANES,), np.uint8),
+            inside=fields.scratch((arrangement.packs * width(),), np.uint8),
             tied=fields.scratch((bonds,), np.uint32),
         )
         return _wolff(args)
@@ -106,7 +106,7 @@ def _wolff(args: WolffArgs, steps: int) -> None:
                     if embedding.has_field:
                         rise += site.energy(site.function, site_inputs(tables, position, image))
                         rise -= site.energy(site.function, site_inputs(tables, position, own))
-                    first, incoming, last = links_of(tables, position // LANES)
+                    first, incoming, last = links_of(tables, position // width())
                     for link in range(first, last):
                         neighbour, data = neighbour_of(tables, position, link)
                         other = spin_at(tables.spins, neighbour)

@@ -10,15 +10,15 @@ from fastmh.core.system import Facts
 from fastmh.moves._matrix.step import FromMatrix
 from fastmh.plan import excitations
 from fastmh.run.simulation import Plan
-from fastmh.simd import LANES
+from fastmh.simd import width
 from fastmh.systems.finite import FiniteStates
 
 
 def plan_finite(problem: Problem) -> Plan:
     temperatures = len(problem.temperatures)
-    chains = problem.chains or max(4, 2 * math.ceil(LANES / temperatures))
+    chains = problem.chains or max(4, 2 * math.ceil(width() / temperatures))
     # The chains of a block do not wait for one another's loads, so the processor overlaps them.
-    lanes = LANES if chains * temperatures >= LANES // 2 else 1
+    lanes = width() if chains * temperatures >= width() // 2 else 1
     moves = problem.moves or [FromMatrix()]
     energies = problem.target.energies
     facts = Facts(

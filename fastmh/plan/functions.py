@@ -13,7 +13,7 @@ from fastmh.moves.base import Move
 from fastmh.plan import listed_values
 from fastmh.plan.own_states import OwnStates
 from fastmh.run.simulation import Plan
-from fastmh.simd import LANES
+from fastmh.simd import width
 from fastmh.systems.vectors.energy import Energy, start_states
 from fastmh.systems.vectors.listed import ListedEnergy
 from fastmh.systems.vectors.system import Vectors
@@ -39,19 +39,19 @@ def plan_function(problem: Problem) -> Plan:
     if any(isinstance(move, OwnMove) for move in given):
         states = OwnStates(problem)
         in_lanes = not apart and _own_moves_suit_lanes(problem, states.starts)
-        energy, system = states.energy_and_system(LANES if in_lanes else 1)
+        energy, system = states.energy_and_system(width() if in_lanes else 1)
         in_lanes &= energy.compiled.route == "recorded"
         chains, lanes = _chains_and_lanes(problem, energy) if in_lanes else (problem.chains or 4, 1)
         temperature_range = functools.partial(states.temperature_range, energy)
     elif values is not None:
         starts = start_states(problem)
-        energy = ListedEnergy(problem, starts, 1 if few or apart else LANES, values)
+        energy = ListedEnergy(problem, starts, 1 if few or apart else width(), values)
         system = functools.partial(Vectors, function=energy, starts=starts)
         chains, lanes = _chains_and_lanes(problem, energy)
         temperature_range = functools.partial(listed_values.temperature_range, energy, starts[0])
     else:
         starts = start_states(problem).astype(float)
-        energy = Energy(problem, starts, 1 if few or apart else LANES)
+        energy = Energy(problem, starts, 1 if few or apart else width())
         system = functools.partial(Vectors, function=energy, starts=starts)
         chains, lanes = _chains_and_lanes(problem, energy)
         temperature_range = functools.partial(_temperature_range, energy, starts[0])
@@ -84,8 +84,8 @@ def _pace(chosen: list[Move], energy: Energy) -> tuple[int, int]:
 
 def _own_moves_suit_lanes(problem: Problem, starts: np.ndarray) -> bool:
     """A small real state gains from having its energy in lanes, unless the move is slow."""
-    slots = (problem.chains or LANES) * len(problem.temperatures)
-    if starts.dtype != float or starts[0].size > MOST_PROPOSED_IN_LANES or slots < LANES // 2:
+    slots = (problem.chains or width()) * len(problem.temperatures)
+    if starts.dtype != float or starts[0].size > MOST_PROPOSED_IN_LANES or slots < width() // 2:
         return False
     own = (move for move in problem.moves or () if isinstance(move, OwnMove))
     return all(isinstance(move, moves.Proposal) and Capture(move.f).transparent for move in own)
@@ -96,10 +96,10 @@ def _chains_and_lanes(problem: Problem, energy: Energy) -> tuple[int, int]:
     data = energy.size + compiled.user.capture.data_size
     slow = compiled.route == "python" or (compiled.route == "numba" and data > HEAVY_DATA)
     chains = problem.chains or (
-        4 if slow or temperatures >= LANES else LANES if temperatures > 1 else 2 * LANES
+        4 if slow or temperatures >= width() else width() if temperatures > 1 else 2 * width()
     )
     # numba's route is per chain anyway, so few chains do better as a block, and a thread, each.
-    few = compiled.route == "numba" and chains * temperatures < 2 * LANES
+    few = compiled.route == "numba" and chains * temperatures < 2 * width()
     return chains, 1 if slow or few else compiled.lanes
 
 

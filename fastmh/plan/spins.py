@@ -18,7 +18,7 @@ from fastmh.plan import excitations
 from fastmh.plan.spin_moves import default_moves, may_hide_wells
 from fastmh.plan.spin_starts import DefaultStarts, given_starts, only_rearranges
 from fastmh.run.simulation import Plan
-from fastmh.simd import LANES
+from fastmh.simd import width
 from fastmh.systems.sites.arrangement import colouring_of
 from fastmh.systems.sites.system import Sites
 
@@ -125,9 +125,9 @@ def _chains_and_lanes(problem: Problem) -> tuple[int, int]:
     # The speed with sites in lanes, against full lanes of chains. Scattered neighbours must be gathered.
     own_sites = colouring_of(lattice).fill * (0.8 if isinstance(lattice, Regular) else 0.6)
     favoured = lattice.size <= SMALL or own_sites < 0.4
-    chains = problem.chains or (max(4, 2 * -(-LANES // temperatures)) if favoured else 4)
+    chains = problem.chains or (max(4, 2 * -(-width() // temperatures)) if favoured else 4)
     slots = chains * temperatures
-    return chains, LANES if favoured and slots / (slots + -slots % LANES) > own_sites else 1
+    return chains, width() if favoured and slots / (slots + -slots % width()) > own_sites else 1
 
 
 def _temperature_range(probe: Probe) -> tuple[float, float]:

@@ -15,8 +15,8 @@ from fastmh.lattices import Regular
 from fastmh.models.ising import Binary, Ising
 from fastmh.moves.base import Move
 from fastmh.run.simulation import Plan
-from fastmh.simd import LANES
-from fastmh.simd.vector import VECTOR_BYTES
+from fastmh.simd import width
+from fastmh.simd.vector import vector_bytes
 from fastmh.systems._two_valued import Uniform
 from fastmh.systems.bits.system import Bits
 from fastmh.systems.bits.tiles import SHORTEST_TILE, Tiling, tilings
@@ -34,7 +34,7 @@ FEW_SLOTS, SMALL = 5, 1024
 # Above this size an annealing on a graph has half as many chains by default.
 LARGE_GRAPH = 2**17
 # The most chains in a block on a graph: one for each byte of a vector.
-WIDEST = VECTOR_BYTES
+WIDEST = 64
 # The fraction of attempts that flip, in a typical run.
 FLIP_RATE = 0.2
 # With this many bonds, a site's are not all weak by chance.
@@ -55,7 +55,7 @@ def plan_two_valued(
     model, exact = problem.target, not problem.annealing
     system: Callable[..., Any]
     if fits_in_bits(model):
-        chains = _chains(problem, FEWEST_CHAINS if model.size >= LARGE_LATTICE else 2 * LANES)
+        chains = _chains(problem, FEWEST_CHAINS if model.size >= LARGE_LATTICE else 2 * width())
         tiling = _quickest_tiling(problem, chains)
         system, lanes = functools.partial(Bits, tiling=tiling), tiling.lanes
     else:
@@ -95,12 +95,12 @@ def _quickest_tiling(problem: Problem, chains: int) -> Tiling:
         # Narrow blocks win a near tie: they share out better among threads.
         return blocks * (tiling.vectors + OVERHEAD) * (1.05 if tiling.wide else 1)
 
-    return min(tilings(problem.target.lattice.shape), key=cost)
+    return min(tilings(problem.target.lattice.shape, width()), key=cost)
 
 
 def _quickest_lanes(problem: Problem, chains: int, adjacency: Adjacency) -> int:
     """The number of chains in a block on a graph, by a rough count of processor cycles per site."""
-    size, vectors_per_field = len(adjacency.h), adjacency.field_type.itemsize / VECTOR_BYTES
+    size, vectors_per_field = len(adjacency.h), adjacency.field_type.itemsize / vector_bytes()
     degree = adjacency.entries / size
 
     def cost(lanes: int) -> float:

@@ -7,8 +7,8 @@ from fastmh.backend.kernel import call, kernel
 from fastmh.backend.routine import Routine, exception_at
 from fastmh.backend.threads import Team, spread
 from fastmh.core.events import Event, by_group
-from fastmh.core.fields import CACHE_LINE
 from fastmh.run.simulation import Simulation
+from fastmh.simd.vector import CACHE_LINE
 
 
 class GroupArgs(Args):

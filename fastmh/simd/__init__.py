@@ -19,7 +19,7 @@ from fastmh.simd.lanes import (
 )
 from fastmh.simd.options import inline
 from fastmh.simd.random import centred_pair, load_streams, next_bits, normal_pair, store_streams, uniform
-from fastmh.simd.vector import LANES, lanewise
+from fastmh.simd.vector import lanewise, width
 
 select = lanewise(value.select)
 fma = lanewise(value.fma)
@@ -34,7 +34,6 @@ minimum = lanewise(elementary.minimum)
 maximum = lanewise(elementary.maximum)
 
 __all__ = [
-    "LANES",
     "any_set",
     "centred_pair",
     "convert",
@@ -68,4 +67,5 @@ __all__ = [
     "store_streams",
     "uniform",
     "view",
+    "width",
 ]

@@ -3,16 +3,17 @@
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 
 from fastmh.simd.value import Value, constant, llvm_type
-from fastmh.simd.vector import VECTOR_BYTES, Memory, lanewise
+from fastmh.simd.vector import Memory, lanewise, vector_bytes
 
 
 @lanewise
 def load(array: Any, index: Any, dtype: Any = None) -> Any:
     """One vector from a flat index; given a `dtype`, as many elements as fill a vector of that type."""
     dtype = np.dtype(array.dtype if dtype is None else dtype)
-    return array.load(index, VECTOR_BYTES // dtype.itemsize).astype(dtype)
+    return array.load(index, vector_bytes() // dtype.itemsize).astype(dtype)
 
 
 @lanewise
@@ -33,7 +34,7 @@ def gather(array: Memory, indices: Any) -> Any:
 
 @lanewise
 def splat(scalar: Any) -> Any:
-    return scalar.splat(VECTOR_BYTES // scalar.dtype.itemsize)
+    return scalar.splat(vector_bytes() // scalar.dtype.itemsize)
 
 
 def filled(beside: Value, number: Any, dtype: Any, lanes: int = 1) -> Value:
@@ -69,9 +70,10 @@ def any_set(value: Any) -> Any:
 
 @lanewise
 def first_set(mask: Any) -> Any:
-    """The first lane that is set, in a mask of 8, 16, 32 or 64 lanes; or their number, if none is."""
-    bits = mask.view(f"u{mask.lanes // 8}")
-    return count_bits((bits - 1) & ~bits).astype(np.int64)
+    """The first lane that is set, in a mask of up to 64 lanes; or their number, if none is."""
+    builder, word = mask.builder, ir.IntType(64)
+    lowest = builder.cttz(builder.bitcast(mask.ir, ir.IntType(mask.lanes)), ir.IntType(1)(0))
+    return Value(builder, builder.zext(lowest, word), np.int64)
 
 
 def fold(value: Value, lanes: int) -> Value:

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastmh.simd import elementary
 from fastmh.simd.value import select
-from fastmh.simd.vector import LANES, lanewise
+from fastmh.simd.vector import lanewise, width
 
 # A stream is three words of state and a counter.
 STREAM_WORDS = 4
@@ -25,7 +25,7 @@ def seed_streams(words: np.ndarray) -> np.ndarray:
 @lanewise
 def load_streams(words: Any) -> Any:
     """The streams in a (4, 8) array, to be kept in registers while a kernel runs."""
-    return tuple(words.load(word * LANES, LANES) for word in range(STREAM_WORDS))
+    return tuple(words.load(word * width(), width()) for word in range(STREAM_WORDS))
 
 
 @lanewise

@@ -4,6 +4,7 @@ LLVM splits a 512-bit vector on narrower CPUs, so one source serves AVX-512, AVX
 """
 
 import contextlib
+import contextvars
 import math
 import operator
 from collections.abc import Callable, Iterator
@@ -19,15 +20,35 @@ from numba.np.numpy_support import as_dtype, from_dtype
 
 from fastmh.simd.value import Value, llvm_type
 
-VECTOR_BYTES = 64
-LANES = VECTOR_BYTES // 8
+CACHE_LINE = 64
+CPU_WIDTH, GPU_WIDTH = 8, 2
+_width = contextvars.ContextVar("width", default=CPU_WIDTH)
+
+
+def width() -> int:
+    """The doubles in a vector: eight on a CPU, and two on a GPU. In a kernel it is a constant."""
+    return _width.get()
+
+
+def vector_bytes() -> int:
+    return 8 * width()
+
+
+@contextlib.contextmanager
+def at_width(lanes: int) -> Iterator[None]:
+    """Within this, arrays are laid out and kernels are compiled for vectors of so many doubles."""
+    token = _width.set(lanes)
+    try:
+        yield
+    finally:
+        _width.reset(token)
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """Zeros that start on a cache line, since a vector that straddles two costs double."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + VECTOR_BYTES, np.uint8)
-    skip = -raw.__array_interface__["data"][0] % VECTOR_BYTES
+    raw = np.zeros(size + CACHE_LINE, np.uint8)
+    skip = -raw.__array_interface__["data"][0] % CACHE_LINE
     return raw[skip : skip + size].view(dtype).reshape(shape)
 
 
@@ -48,13 +69,13 @@ class Memory:
 
     def __init__(self, builder: Any, data: Any, dtype: Any, size: Any = None) -> None:
         self.builder, self.data, self.dtype, self._size = builder, data, np.dtype(dtype), size
-        self.lanes = VECTOR_BYTES // self.dtype.itemsize
+        self.lanes = vector_bytes() // self.dtype.itemsize
 
     @contextlib.contextmanager
     def each_vector(self) -> Iterator[Value]:
-        """Makes its body a loop, over the index of every eighth element."""
+        """Makes its body a loop, over the index of the first element of each vector."""
         word = self._size.type
-        with cgutils.for_range_slice(self.builder, word(0), self._size, word(LANES)) as (index, _):
+        with cgutils.for_range_slice(self.builder, word(0), self._size, word(width())) as (index, _):
             yield Value(self.builder, index, np.int64)
 
     def address(self, index: int | Value, lanes: int) -> Any:
@@ -129,15 +150,17 @@ def _register(key: Any, function: Callable[..., Any], applies: Callable[[tuple[A
         def generic(self, kinds: tuple[Any, ...], keywords: Any) -> Any:
             if keywords or not applies(kinds):
                 return None
-            if kinds not in known:
+            if (width(), kinds) not in known:
                 from numba.core.registry import cpu_target
 
                 context = cpu_target.target_context
                 shape = ir.FunctionType(ir.VoidType(), [context.get_value_type(kind) for kind in kinds])
                 dry_run = ir.Function(ir.Module(), shape, "dry_run")
                 builder = ir.IRBuilder(dry_run.append_basic_block())
-                known[kinds] = signature(_type_of(emit(context, builder, kinds, dry_run.args)), *kinds)
-            return known[kinds]
+                known[width(), kinds] = signature(
+                    _type_of(emit(context, builder, kinds, dry_run.args)), *kinds
+                )
+            return known[width(), kinds]
 
     Template.key = key
     infer_global(key, types.Function(Template))
@@ -175,4 +198,17 @@ def _define_operators() -> None:
         lower_builtin(key, Vec)(_register(key, key, _has_vector))
 
 
+def _define_constant(function: Callable[[], int]) -> None:
+    class Template(AbstractTemplate):
+        key = function
+
+        def generic(self, kinds: tuple[Any, ...], keywords: Any) -> Any:
+            return signature(types.int64)
+
+    infer_global(function, types.Function(Template))
+    lower_builtin(function)(lambda context, *_: context.get_constant(types.int64, function()))
+
+
 _define_operators()
+_define_constant(width)
+_define_constant(vector_bytes)

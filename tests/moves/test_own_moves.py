@@ -12,7 +12,7 @@ from fastmh import exact, extending, lattices, models
 from fastmh.arguments.problem import make_problem
 from fastmh.moves import Local, Move, Proposal, RandomWalk
 from fastmh.plan.choose import simulation_for
-from fastmh.simd import LANES, load, store
+from fastmh.simd import load, store, width
 from tests.cases import custom
 from tests.cases.custom import FLIPS, FLIPS_WITH_TOTAL, RING, UP, flip, ring
 from tests.harness import assert_agrees, assert_same_bits
@@ -369,7 +369,7 @@ class Width(extending.Args):
 
 @extending.inline
 def jiggle(move, x, y, streams):
-    for i in range(0, x.size, LANES):
+    for i in range(0, x.size, width()):
         bits, streams = extending.next_bits(streams)
         store(y, i, load(x, i) + (extending.uniform(bits) - 0.5) * move.width)
     return extending.splat(0.0), streams

@@ -117,7 +117,7 @@ class DrawArgs(Args):
 @kernel
 def _draw(a: DrawArgs, n):
     streams = simd.load_streams(a.streams)
-    for i in range(0, n, simd.LANES):
+    for i in range(0, n, simd.width()):
         bits, streams = simd.next_bits(streams)
         simd.store(a.bits, i, bits)
         first, second = simd.centred_pair(bits)

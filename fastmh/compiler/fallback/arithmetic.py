@@ -12,7 +12,7 @@ from numba.extending import intrinsic
 from fastmh.compiler.fallback.generic import generic
 from fastmh.compiler.integers import DOES_NOT_FIT
 from fastmh.compiler.precision import PAIRWISE_BLOCK
-from fastmh.simd import LANES, elementary, lanewise, load
+from fastmh.simd import elementary, lanewise, load, width
 from fastmh.simd.options import KERNEL_OPTIONS, inline
 
 TOO_LARGE = "compiled code cannot hold an integer this large; compute it with floats, as in 2.0 ** n"
@@ -181,10 +181,10 @@ def _sum_of_neighbours(totals: Any) -> Any:
 
 @inline
 def _block_sum(values: np.ndarray, start: int, stop: int) -> float:
-    total, rest = 0.0, stop - (stop - start) % LANES
+    total, rest = 0.0, stop - (stop - start) % width()
     if rest > start:
         totals = load(values, start)
-        for i in range(start + LANES, rest, LANES):
+        for i in range(start + width(), rest, width()):
             totals += load(values, i)
         total += _sum_of_neighbours(totals)
     for i in range(rest, stop):
@@ -196,7 +196,7 @@ def _block_sum(values: np.ndarray, start: int, stop: int) -> float:
 def _pairwise_sum(values: np.ndarray, start: int, stop: int) -> float:
     if stop - start <= PAIRWISE_BLOCK:
         return _block_sum(values, start, stop)
-    middle = start + (stop - start) // (2 * LANES) * LANES
+    middle = start + (stop - start) // (2 * width()) * width()
     return _pairwise_sum(values, start, middle) + _pairwise_sum(values, middle, stop)
 
 

@@ -8,7 +8,7 @@ from fastmh.backend.routine import Routine
 from fastmh.backend.table import Blocked
 from fastmh.core.chains import load_chains
 from fastmh.core.fields import Fields
-from fastmh.simd import LANES, fma, load, store
+from fastmh.simd import fma, load, store, width
 from fastmh.systems.vectors.system import Vectors
 
 
@@ -27,14 +27,14 @@ def _multiply(args: ProductArgs, _: int) -> None:
     """output = base + matrix @ vector, two vectors of the output at a time."""
     columns = args.matrix.shape[1]
     for pair in range(args.extents.shape[0]):
-        at = 2 * LANES * pair
-        first, second = load(args.base, at), load(args.base, at + LANES)
+        at = 2 * width() * pair
+        first, second = load(args.base, at), load(args.base, at + width())
         for column in range(args.extents[pair, 0], args.extents[pair, 1]):
             element, entry = load_chains(args.vector, column, args.wide), 2 * (pair * columns + column)
             first = fma(load_chains(args.matrix, entry, args.in_lanes), element, first)
             second = fma(load_chains(args.matrix, entry + 1, args.in_lanes), element, second)
         store(args.output, at, first)
-        store(args.output, at + LANES, second)
+        store(args.output, at + width(), second)
 
 
 class Triangle:
@@ -48,12 +48,12 @@ class Triangle:
             system.slots,
             system.size,
         )
-        pairs = system.x.shape[1] // (2 * LANES)
-        self._rows = 2 * LANES // system.lanes  # of the matrix, in each pair of vectors
+        pairs = system.x.shape[1] // (2 * width())
+        self._rows = 2 * width() // system.lanes  # of the matrix, in each pair of vectors
         # Chains that share a temperature share each entry too, which saves seven eighths of the memory.
-        mixed = slots.temperatures > 1 and (system.problem.tempering or slots.tile[1] % LANES != 0)
+        mixed = slots.temperatures > 1 and (system.problem.tempering or slots.tile[1] % width() != 0)
         self._in_lanes = bool(mixed) or not system.wide
-        self._matrix = fields.add("matrix", (pairs, size, 2, LANES if self._in_lanes else 1))
+        self._matrix = fields.add("matrix", (pairs, size, 2, width() if self._in_lanes else 1))
         first = np.arange(pairs) * self._rows
         ends = (0 * first, np.minimum(first + self._rows, size)) if lower else (first, 0 * first + size)
         self._extents = np.stack(ends, axis=1)

@@ -14,7 +14,6 @@ from fastmh.backend.routine import Routine
 from fastmh.core.accept import Acceptance, accepts, count, next_threshold
 from fastmh.core.chains import add_to_chains, copy_all, copy_where, load_chains, store_chains, total
 from fastmh.simd import (
-    LANES,
     any_set,
     convert,
     exp,
@@ -28,6 +27,7 @@ from fastmh.simd import (
     splat,
     store,
     store_streams,
+    width,
 )
 from fastmh.systems.vectors.trial import Trial, energy_unless, outside_bounds, require_usable
 
@@ -88,7 +88,7 @@ def _kick(args: TrajectoryArgs, amount: Vector) -> Vector:
         call(args.pull_back, 0)
         gradient = args.work
     squares = splat(0.0)
-    for i in range(0, gradient.size, LANES):
+    for i in range(0, gradient.size, width()):
         p = load(args.momentum, i)
         p = select(amount != 0.0, fma(load(gradient, i) * load(args.scale, i), amount, p), p)
         store(args.momentum, i, p)
@@ -101,11 +101,11 @@ def _drift(args: TrajectoryArgs, amount: Vector) -> None:
     """Move y along the momentum."""
     y, momentum = args.trial.y, args.momentum
     if args.correlated[0]:
-        for i in range(0, y.size, LANES):
+        for i in range(0, y.size, width()):
             store(args.work, i, load(momentum, i) * amount)
         call(args.push_forward, 0)
         return
-    for i in range(0, y.size, LANES):
+    for i in range(0, y.size, width()):
         moved = fma(load(momentum, i) * load(args.scale, i), amount, load(y, i))
         if args.trial.bounded:
             # Bouncing off a bound is reversible while each coordinate has a mass of its own.
@@ -119,10 +119,10 @@ def _drift(args: TrajectoryArgs, amount: Vector) -> None:
 def _draw_momentum(args: TrajectoryArgs, streams: Streams) -> tuple[Vector, Streams]:
     """Draw a fresh momentum. Return twice its kinetic energy, and the advanced streams."""
     squares = splat(0.0)
-    for i in range(0, args.momentum.size, 2 * LANES):
+    for i in range(0, args.momentum.size, 2 * width()):
         first, second, streams = normal_pair(streams)
         store(args.momentum, i, first)
-        store(args.momentum, i + LANES, second)
+        store(args.momentum, i + width(), second)
         squares += fma(first, first, second * second)
     return total(squares, args.trial.wide), streams
 

@@ -18,7 +18,6 @@ from fastmh.core.chains import load_chains, total
 from fastmh.core.mover import Mover
 from fastmh.core.partition import in_parts
 from fastmh.simd import (
-    LANES,
     any_set,
     count_bits,
     elementary,
@@ -29,6 +28,7 @@ from fastmh.simd import (
     splat,
     store,
     store_streams,
+    width,
 )
 from fastmh.simd.value import Value, select
 from fastmh.systems.bits.neighbours import PackedLattice, broken_bonds, real_sites, select_bits
@@ -49,7 +49,7 @@ class Chances(Args):
 
     def entries(self: Any, digit: int) -> list[Value]:
         firsts = range(digit, len(self.rises) * (DIGITS + 1), DIGITS + 1)
-        return [self.table.load(first * LANES, LANES) for first in firsts]
+        return [self.table.load(first * width(), width()) for first in firsts]
 
 
 @lanewise
@@ -64,7 +64,7 @@ def _tabulate(chances: Any, acceptance: Any, beta: Value) -> None:
         words = [-((leading.astype(np.uint64) >> digit) & 1) for digit in reversed(range(DIGITS))]
         words.append(((scaled - leading) * 2.0**64).astype(np.uint64))
         for digit, word in enumerate(words):
-            chances.table.store((index * (DIGITS + 1) + digit) * LANES, word ^ before[digit])
+            chances.table.store((index * (DIGITS + 1) + digit) * width(), word ^ before[digit])
         before = words
 
 
@@ -118,12 +118,12 @@ def _sweep_strip(args: StripArgs, turn: int) -> None:
     """Try every site of the strip whose turn this is."""
     lattice, chances, strip = args.lattice, args.chances, args.strips[turn]
     streams, spare = load_streams(args.streams[strip, 0]), load_streams(args.streams[strip, 1])
-    flipped = load(args.flipped, strip * LANES)
+    flipped = load(args.flipped, strip * width())
     for row in range(lattice.strips[strip], lattice.strips[strip + 1]):
         # Even places, then odd ones, so that an update need not wait for the one before.
         for parity in range(2):
             for x in range(parity, lattice.length, 2):
-                i = (row * lattice.length + x) * LANES
+                i = (row * lattice.length + x) * width()
                 spins, sites = load(lattice.spins, i), real_sites(lattice, row, x)
                 classes = _classes(chances, spins, broken_bonds(lattice, row, x))
                 flips, undecided, streams, spare = _pick_digits(chances, classes, sites, streams, spare)
@@ -135,7 +135,7 @@ def _sweep_strip(args: StripArgs, turn: int) -> None:
                 flipped += count_bits(flips)
     store_streams(args.streams[strip, 0], streams)
     store_streams(args.streams[strip, 1], spare)
-    store(args.flipped, strip * LANES, flipped)
+    store(args.flipped, strip * width(), flipped)
 
 
 class SweepArgs(Args):
@@ -155,7 +155,7 @@ def _sweep(args: SweepArgs, steps: int) -> None:
         _tabulate(args.chances, acceptance, beta)
     call(args.sweep_strips, steps)
     flipped = none = splat(np.uint64(0))
-    for i in range(0, args.flipped.size, LANES):
+    for i in range(0, args.flipped.size, width()):
         flipped += load(args.flipped, i)
         store(args.flipped, i, none)
     count(acceptance, total(flipped, acceptance.wide), steps * args.size)
@@ -174,9 +174,9 @@ def _class_rises(system: Bits, rule: Rule) -> tuple[float, ...]:
 
 def bind(system: Bits, mover: Mover) -> Routine:
     fields, strips, rises = mover.fields, system.strips, _class_rises(system, mover.rule)
-    table = fields.scratch((len(rises), DIGITS + 1, LANES), np.uint64)
-    chances = Chances(rises=rises, table=table, beta=fields.scratch((LANES,)))
-    flipped = fields.scratch((strips, LANES), np.uint64)
+    table = fields.scratch((len(rises), DIGITS + 1, width()), np.uint64)
+    chances = Chances(rises=rises, table=table, beta=fields.scratch((width(),)))
+    flipped = fields.scratch((strips, width()), np.uint64)
     strip = StripArgs(
         lattice=system.lattice,
         chances=chances,

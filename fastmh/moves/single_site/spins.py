@@ -13,7 +13,7 @@ from fastmh.core.tuning import StepSize, walk_acceptance
 from fastmh.models.spaces.base import Spin
 from fastmh.models.spaces.continuous import Continuous
 from fastmh.moves._random_sites import random_sites
-from fastmh.simd import LANES, inline, lanewise, next_bits
+from fastmh.simd import inline, lanewise, next_bits, width
 from fastmh.simd.value import Value
 from fastmh.systems.sites.neighbours import Tables, local_energies_of, put, spin_at
 from fastmh.systems.sites.system import Sites
@@ -34,7 +34,7 @@ def _propose_pack(move: Any, spins: Spin, pack: Value, streams: Streams) -> tupl
     for _ in range(move.words):
         bits, streams = next_bits(streams)
         words.append(bits)
-    scale = move.scale.load(0, LANES if move.tables.wide else 1)
+    scale = move.scale.load(0, width() if move.tables.wide else 1)
     return move.propose(spins, scale, move.parameters, words), None, streams
 
 

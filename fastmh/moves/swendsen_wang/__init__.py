@@ -20,7 +20,6 @@ from fastmh.moves._embedding import Embedding, embedded, embedding_of, random_mi
 from fastmh.moves.base import Move
 from fastmh.moves.swendsen_wang import union_find
 from fastmh.simd import (
-    LANES,
     any_set,
     convert,
     lane_numbers,
@@ -32,6 +31,7 @@ from fastmh.simd import (
     splat,
     store,
     store_streams,
+    width,
 )
 from fastmh.simd.random import pick
 from fastmh.simd.value import Value
@@ -66,26 +66,26 @@ class SwendsenWang(Move):
         # In a Potts ferromagnet only equal spins are tied, so each cluster can take any value.
         recolours = bool(declared and declared.permutations and np.all(declared.J >= 0))
         embedding = embedding_of(system, self.name, _unlike_any if recolours else None)
-        positions = arrangement.packs * LANES
+        positions = arrangement.packs * width()
         clusters = Clusters(
             acceptance=mover.acceptance,
             has_field=embedding.has_field,
             fate_count=len(system.model.values) if recolours else 2,
             cuts=even_cuts(np.array([0, arrangement.packs]), parts)[0],
             streams=fields.streams(shape=(parts,)),
-            mirror_bits=fields.scratch((LANES,), np.uint64),
+            mirror_bits=fields.scratch((width(),), np.uint64),
             parents=fields.scratch((positions,), np.uint32),
-            rises=fields.scratch((positions if embedding.has_field else LANES,)),
+            rises=fields.scratch((positions if embedding.has_field else width(),)),
             fates=fields.scratch((positions,), np.int32),
-            changed=fields.scratch((parts, LANES), np.int64),
-            broken=fields.scratch((LANES,)),
+            changed=fields.scratch((parts, width()), np.int64),
+            broken=fields.scratch((width(),)),
         )
         # Visiting the sites in the lattice's order, not by colour, keeps the clusters' trees shallow, and
         # makes each part a compact region, which few ties leave.
         order = np.argsort(arrangement.sites[:, 0], kind="stable")
         crosses, most_crossing = _crossings(arrangement, order, clusters.cuts)
-        ties = fields.scratch((parts, BATCH + LANES * (arrangement.most_links + 1)), np.int64)
-        crossing = fields.scratch((parts, LANES * (most_crossing + 1)), np.int64)
+        ties = fields.scratch((parts, BATCH + width() * (arrangement.most_links + 1)), np.int64)
+        crossing = fields.scratch((parts, width() * (most_crossing + 1)), np.int64)
         args = PartArgs(
             clusters=clusters,
             tables=system.tables,
@@ -142,14 +142,14 @@ def _tie(args: PartArgs, part: int) -> None:
     beta = load_chains(clusters.acceptance.beta, 0, tables.wide)
     mirror, lanes = random_mirror(embedding, load(clusters.mirror_bits, 0)), lane_numbers(beta)
     for index in range(first, last):
-        store(clusters.parents, args.order[index] * LANES, lanes + args.order[index] * LANES)
+        store(clusters.parents, args.order[index] * width(), lanes + args.order[index] * width())
     listed = crossed = 0
     for index in range(first, last):
         pack = args.order[index]
-        own, real = spins_at(tables.spins, pack * LANES), real_lanes(tables, pack)
+        own, real = spins_at(tables.spins, pack * width()), real_lanes(tables, pack)
         image = reflected(embedding, own, mirror)
-        rise = site.energy(site.function, site_inputs(tables, pack * LANES, image))
-        rise -= site.energy(site.function, site_inputs(tables, pack * LANES, own))
+        rise = site.energy(site.function, site_inputs(tables, pack * width(), image))
+        rise -= site.energy(site.function, site_inputs(tables, pack * width(), own))
         start, incoming, end = links_of(tables, pack)
         # A bond that may break the symmetry gives a field to both ends, but is tied only from the first.
         for link in range(start, incoming if embedding.certain else end):
@@ -165,14 +165,14 @@ def _tie(args: PartArgs, part: int) -> None:
             ends = (
                 lanes + tables.adjacent[link]
                 if tables.wide
-                else load(tables.neighbours, link * LANES, np.int64)
+                else load(tables.neighbours, link * width(), np.int64)
             )
             if args.crosses[link]:
-                crossed = union_find.append(crossing, crossed, tied, lanes + pack * LANES, ends)
+                crossed = union_find.append(crossing, crossed, tied, lanes + pack * width(), ends)
             else:
-                listed = union_find.append(ties, listed, tied, lanes + pack * LANES, ends)
+                listed = union_find.append(ties, listed, tied, lanes + pack * width(), ends)
         if embedding.has_field:
-            store(clusters.rises, pack * LANES, select(real, rise, 0.0))
+            store(clusters.rises, pack * width(), select(real, rise, 0.0))
         if listed >= BATCH or index + 1 == last:
             ties[-1], listed = listed, 0
             call(args.join, part)
@@ -188,7 +188,7 @@ def _draw_fates(clusters: Clusters, part: int) -> None:
     """
     acceptance, streams = clusters.acceptance, load_streams(clusters.streams[part])
     beta = load_chains(acceptance.beta, 0, acceptance.wide)
-    for position in range(clusters.cuts[part] * LANES, clusters.cuts[part + 1] * LANES, LANES):
+    for position in range(clusters.cuts[part] * width(), clusters.cuts[part + 1] * width(), width()):
         bits, streams = next_bits(streams)
         if clusters.has_field:
             rise = load(clusters.rises, position)
@@ -224,12 +224,12 @@ def _settle(args: PartArgs, part: int) -> None:
     clusters, tables, changed = args.clusters, args.tables, splat(0)
     mirror = random_mirror(args.embedding, load(clusters.mirror_bits, 0))
     for pack in range(clusters.cuts[part], clusters.cuts[part + 1]):
-        own = spins_at(tables.spins, pack * LANES)
-        new, differs = _outcome(args, own, mirror, load(clusters.fates, pack * LANES, np.float64))
+        own = spins_at(tables.spins, pack * width())
+        new, differs = _outcome(args, own, mirror, load(clusters.fates, pack * width(), np.float64))
         differs &= real_lanes(tables, pack)
-        put(tables.spins, pack * LANES, differs, new, own)
+        put(tables.spins, pack * width(), differs, new, own)
         changed += convert(differs, np.int64)
-    store(clusters.changed, part * LANES, changed)
+    store(clusters.changed, part * width(), changed)
 
 
 class StepArgs(Args):
@@ -260,7 +260,7 @@ def _swendsen_wang(args: StepArgs, steps: int) -> None:
         call(args.settle, 1)
         if any_set(unusable(acceptance, load(clusters.broken, 0))):
             fail(acceptance, load(clusters.broken, 0))
-        for row in range(0, clusters.changed.size, LANES):
+        for row in range(0, clusters.changed.size, width()):
             changed += load(clusters.changed, row)
     count(acceptance, total(changed, acceptance.wide), steps * args.size)
 
@@ -270,5 +270,5 @@ def _crossings(arrangement: Arrangement, order: np.ndarray, cuts: np.ndarray) ->
     owners = np.empty(arrangement.packs, np.uint8)
     owners[order] = np.repeat(np.arange(len(cuts) - 1), np.diff(cuts))
     by_link = np.repeat(owners, np.diff(arrangement.links[::2]))
-    crosses = (owners[arrangement.neighbours // LANES] != by_link[:, None]).any(1)
+    crosses = (owners[arrangement.neighbours // width()] != by_link[:, None]).any(1)
     return crosses, int(np.bincount(by_link[crosses], minlength=1).max())

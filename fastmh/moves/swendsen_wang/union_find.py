@@ -6,14 +6,14 @@ import numpy as np
 
 from fastmh.backend.args import Args, Array
 from fastmh.backend.kernel import kernel
-from fastmh.simd import LANES, inline, lanewise
+from fastmh.simd import inline, lanewise, width
 
 
 @lanewise
 def append(ties: Any, length: Any, tied: Any, first: Any, second: Any) -> Any:
     """List the tied lanes' pairs of positions, and return the new length. It may write one word more."""
     pairs, marks = (first << 32) | second, tied.view(np.uint8).astype(np.int64)
-    for lane in range(LANES):
+    for lane in range(width()):
         ties.store(length, pairs.lane(lane))
         length = length + ((marks >> lane) & 1)
     return length

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastmh.backend.args import Args, Array, Static
-from fastmh.simd import LANES, lanewise
+from fastmh.simd import lanewise, width
 from fastmh.simd.value import Value, rarely, select
 
 FIRST, LAST, LONG = range(3)
@@ -31,32 +31,32 @@ class Axis(Args):
     masks: Array  # (3, word): the tiles that are FIRST or LAST in their word, and those that are LONG
 
     def mask(self: Any, which: int) -> Value:
-        return self.masks.load(which * LANES, LANES)
+        return self.masks.load(which * width(), width())
 
     def from_next_tile(self, bits: Value) -> Value:
         moved = select_bits(self.mask(LAST), bits << self.wrap, bits >> self.step)
-        return bits.shuffle(range(1, LANES + 1), moved) if self.folded else moved
+        return bits.shuffle(range(1, width() + 1), moved) if self.folded else moved
 
     def from_previous_tile(self, bits: Value) -> Value:
         moved = select_bits(self.mask(FIRST), bits >> self.wrap, bits << self.step)
-        return moved.shuffle(range(LANES - 1, 2 * LANES - 1), bits) if self.folded else moved
+        return moved.shuffle(range(width() - 1, 2 * width() - 1), bits) if self.folded else moved
 
     def above(self, spins: Any, i: Value, x: Value) -> Value:
         inside = x < self.longest - 1
-        near = spins.load(i + select(inside, self.stride, 0), LANES)
+        near = spins.load(i + select(inside, self.stride, 0), width())
 
         def at_edge() -> Value:
-            far = self.from_next_tile(spins.load(i - x * self.stride, LANES))
+            far = self.from_next_tile(spins.load(i - x * self.stride, width()))
             return select_bits(select(inside, self.mask(LONG), 0), near, far)
 
         return rarely(x >= self.shortest - 1, near, at_edge)
 
     def below(self, spins: Any, i: Value, x: Value) -> Value:
         at = i + select(x > 0, -self.stride, (self.longest - 1) * self.stride)
-        near = spins.load(at, LANES)
+        near = spins.load(at, width())
 
         def at_edge() -> Value:
-            last = select_bits(self.mask(LONG), near, spins.load(at - self.stride, LANES))
+            last = select_bits(self.mask(LONG), near, spins.load(at - self.stride, width()))
             return self.from_previous_tile(last)
 
         return rarely(x == 0, near, at_edge)
@@ -97,7 +97,7 @@ def broken_bonds(lattice: Any, row: Value, x: Value) -> tuple[Value, ...]:
     """For the bond up each axis, then down each, the sites at which it has the higher of its two energies."""
     spins, signs, places = lattice.spins, lattice.signs, _places(lattice, row, x)
     vector = row * lattice.length + x
-    i = vector * LANES
+    i = vector * width()
     others = [axis.above(spins, i, place) for axis, place in places]
     others += [axis.below(spins, i, place) for axis, place in places]
 
@@ -105,7 +105,7 @@ def broken_bonds(lattice: Any, row: Value, x: Value) -> tuple[Value, ...]:
         if isinstance(signs, Value):
             return signs
         at = vector * len(others) + bond
-        return signs.load(at, 1).splat(LANES) if lattice.wide else signs.load(at * LANES, LANES)
+        return signs.load(at, 1).splat(width()) if lattice.wide else signs.load(at * width(), width())
 
-    here = spins.load(i, LANES)
+    here = spins.load(i, width())
     return tuple(here ^ other ^ sign(bond) for bond, other in enumerate(others))

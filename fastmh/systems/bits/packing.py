@@ -5,13 +5,13 @@ import numpy as np
 from fastmh.backend.args import Args, Array, Static
 from fastmh.backend.kernel import kernel
 from fastmh.backend.routine import Routine
-from fastmh.simd import LANES, convert, load, select, splat, store
-from fastmh.simd.vector import VECTOR_BYTES
+from fastmh.simd import convert, load, select, splat, store, width
+from fastmh.simd.vector import vector_bytes
 from fastmh.systems.bits.tiles import Tiling
 
 # A huge lattice is unpacked this many sites at a time, so that it never takes a byte for every spin.
 PIECE_SITES = 2**20
-OVERRUN = VECTOR_BYTES  # unpacking writes whole vectors, so it may pass the end by this many bytes
+OVERRUN = 64  # unpacking writes whole vectors, so it may pass the end by this many bytes
 
 
 class PackingArgs(Args):
@@ -35,8 +35,8 @@ def _unpack_wide(args: PackingArgs, _: int) -> None:
             site, word = line * args.side + tiles[tile, 0], lines[line, 0]
             bit = np.uint64(1) << np.uint64(lines[line, 1] + tiles[tile, 3])
             for x in range(tiles[tile, 1]):
-                ups = (load(args.words, word + x * LANES) & bit) != 0
-                store(args.spins, (site + x) * LANES, convert(ups, np.int8) * 2 - 1)
+                ups = (load(args.words, word + x * width()) & bit) != 0
+                store(args.spins, (site + x) * width(), convert(ups, np.int8) * 2 - 1)
 
 
 @kernel
@@ -51,8 +51,8 @@ def _unpack_narrow(args: PackingArgs, _: int) -> None:
             if word != held or bit & 7 == 0:
                 held, shift = word, np.uint64(lines[line, 1] + (bit & -8))
                 for x in range(length):
-                    spare[np.uint64(x)] = args.words[np.uint64(word + x * LANES)] >> shift
-            for x in range(0, length, OVERRUN):
+                    spare[np.uint64(x)] = args.words[np.uint64(word + x * width())] >> shift
+            for x in range(0, length, vector_bytes()):
                 ups = (load(spare, x) & (1 << (bit & 7))) != 0
                 store(args.spins, site + x, convert(ups, np.int8) * 2 - 1)
 
@@ -67,9 +67,9 @@ def _pack(args: PackingArgs, _: int) -> None:
             site, word = line * args.side + tiles[tile, 0], lines[line, 0] + tiles[tile, 2]
             bit = np.uint64(1) << np.uint64(lines[line, 1] + tiles[tile, 3])
             for x in range(tiles[tile, 1]):
-                at = word + x * LANES
+                at = word + x * width()
                 if args.wide:
-                    ups = load(args.spins, (site + x) * LANES, np.int64) > 0
+                    ups = load(args.spins, (site + x) * width(), np.int64) > 0
                     store(words, at, load(words, at) | select(ups, splat(bit), 0))
                 elif args.spins[site + x] > 0:
                     words[at] |= bit

@@ -18,7 +18,7 @@ from fastmh.core.partition import in_parts
 from fastmh.core.problem import Problem
 from fastmh.core.system import Facts
 from fastmh.inputs import pieces
-from fastmh.simd import LANES, count_bits, lanewise, load, splat, store
+from fastmh.simd import count_bits, lanewise, load, splat, store, width
 from fastmh.systems._two_valued import TwoValued, Uniform
 from fastmh.systems.bits.neighbours import PackedLattice, broken_bonds, real_sites
 from fastmh.systems.bits.packing import OVERRUN, in_site_order, packing, unpacking
@@ -47,9 +47,9 @@ def _count_strip(args: CountArgs, strip: int) -> None:
         for x in range(lattice.length):
             sites = real_sites(lattice, row, x)
             broken += _count_upward(broken_bonds(lattice, row, x), sites)
-            ups += count_bits(load(lattice.spins, (row * lattice.length + x) * LANES) & sites)
-    store(args.counts, 2 * strip * LANES, broken)
-    store(args.counts, (2 * strip + 1) * LANES, ups)
+            ups += count_bits(load(lattice.spins, (row * lattice.length + x) * width()) & sites)
+    store(args.counts, 2 * strip * width(), broken)
+    store(args.counts, (2 * strip + 1) * width(), ups)
 
 
 class MeasureArgs(Args):
@@ -69,9 +69,9 @@ def _measure(args: MeasureArgs, _: int) -> None:
     """Set the energy and the magnetization from the counts of all the strips."""
     call(args.count_strips, 1)
     broken = ups = splat(0.0)
-    for i in range(0, args.counts.size, 2 * LANES):
+    for i in range(0, args.counts.size, 2 * width()):
         broken += load(args.counts, i)
-        ups += load(args.counts, i + LANES)
+        ups += load(args.counts, i + width())
     moment = 2.0 * total(ups, args.wide) - args.size
     energy = args.coupling * (2.0 * total(broken, args.wide) - args.bonds) - args.field * moment
     store_chains(args.energy, 0, energy, args.wide)
@@ -100,7 +100,7 @@ class Bits(TwoValued):
         self.tiling, self.strips = tiling, len(tiling.strips) - 1
         self.parts = max(1, self.strips // 2)  # strips that touch cannot be swept together
         self.coupling, self.field = abs(float(np.ravel(self.model.J)[0])), float(np.ravel(self.model.h)[0])
-        self.bits = fields.add("bits", (tiling.vectors * LANES,), np.uint64, Role.STATE)
+        self.bits = fields.add("bits", (tiling.vectors * width(),), np.uint64, Role.STATE)
         self.lattice = tiling.lattice(self.bits, self._signs())
         if given is None:
             self._draw_starts(uniform)
@@ -108,7 +108,7 @@ class Bits(TwoValued):
             for words, chains in zip(np.asarray(self.bits), self.slots.chain, strict=True):
                 packing(tiling, words, given[chains % len(given)].T.ravel())()
         magnetization = self.outputs["magnetization"] = fields.scratch((self.lanes,))
-        counts = fields.scratch((self.strips, 2, LANES))
+        counts = fields.scratch((self.strips, 2, width()))
         self.update_energy.append(
             self._measuring(self.lattice, counts, self.energy, magnetization, problem.team)
         )
@@ -119,11 +119,11 @@ class Bits(TwoValued):
             return ALL_BITS if negative.all() else np.uint64(0)
         upward = negative.reshape(-1, *tiling.shape)
         bonds = [*upward, *(np.roll(each, 1, axis) for axis, each in enumerate(upward))]
-        words = np.empty((len(bonds), tiling.vectors, LANES), np.uint64)
+        words = np.empty((len(bonds), tiling.vectors, width()), np.uint64)
         for packed, each in zip(words, bonds, strict=True):
             packing(tiling, packed.reshape(-1), np.repeat(each.view(np.int8), tiling.lanes))()
         # Chains share the couplings, so a wide block needs one word of each vector.
-        signs = words[:, :, : LANES // tiling.lanes].transpose(1, 0, 2)
+        signs = words[:, :, : width() // tiling.lanes].transpose(1, 0, 2)
         return np.ascontiguousarray(signs).reshape(-1)
 
     def _draw_starts(self, uniform: Uniform) -> None:
@@ -173,6 +173,6 @@ class Bits(TwoValued):
     def exact_energies(self, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
         lattice = self.tiling.lattice(arrays["bits"].view(Blocked), self.lattice.signs)
         energy, magnetization = np.empty_like(self.energy), np.empty_like(self.energy)
-        counts = np.empty((len(energy), self.strips, 2, LANES)).view(Blocked)
+        counts = np.empty((len(energy), self.strips, 2, width())).view(Blocked)
         self.run([self._measuring(lattice, counts, energy, magnetization, Team(1))])
         return np.asarray(energy)

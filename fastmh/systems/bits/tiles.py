@@ -12,7 +12,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from fastmh.core.partition import part_count
-from fastmh.simd import LANES
+from fastmh.simd import width
 from fastmh.systems.bits.neighbours import Axis, PackedLattice
 
 WORD_BITS = 64
@@ -35,8 +35,8 @@ class Tiling:
     """`lengths` is the shape of the longest tile, and so of the array of vectors."""
 
     def __init__(self, shape: tuple[int, ...], wide: bool) -> None:
-        self.shape, self.wide, self.lanes = shape, wide, LANES if wide else 1
-        self._folds = (1 if wide else LANES, *[1] * (len(shape) - 1))
+        self.shape, self.wide, self.lanes = shape, wide, width() if wide else 1
+        self._folds = (1 if wide else width(), *[1] * (len(shape) - 1))
         most = tuple(side // (SHORTEST_TILE * fold) for side, fold in zip(shape, self._folds, strict=True))
         self._bits = min(_cuts(most, WORD_BITS), key=self._cost)
         self.lengths = self._lengths(self._bits)
@@ -52,11 +52,11 @@ class Tiling:
         lengths = self._lengths(bits)
         edges = 0.2 * sum(1 / length for length in lengths) + 0.3 / lengths[-1]
         # Threads pass the outer layers of their strips to each other, so those should be small.
-        in_strips = math.prod(self.shape) * self.lanes >= FEWEST_STRIPS * STRIP_VECTORS * LANES * WORD_BITS
+        in_strips = math.prod(self.shape) * self.lanes >= FEWEST_STRIPS * STRIP_VECTORS * width() * WORD_BITS
         return math.prod(lengths) * (1 + edges + in_strips * min(2 / lengths[0], 0.07))
 
     def _stride(self, axis: int) -> int:
-        return LANES * math.prod(self.lengths[axis + 1 :])
+        return width() * math.prod(self.lengths[axis + 1 :])
 
     def _step(self, axis: int) -> int:
         """The bits from a tile to the next one along the axis."""
@@ -74,7 +74,7 @@ class Tiling:
         count, fold, step, longest = self._bits[axis], self._folds[axis], self._step(axis), self.lengths[axis]
         bit, lengths = np.arange(math.prod(self._bits), dtype=np.uint64), self._tiles(axis)[:, 1]
         place = np.indices(self._bits)[axis].ravel()  # of each bit's tile, along the axis
-        is_long = lengths[place * fold + np.arange(LANES)[:, None] % fold] == longest
+        is_long = lengths[place * fold + np.arange(width())[:, None] % fold] == longest
         chosen = np.array(np.broadcast_arrays(place == 0, place == count - 1, is_long), np.uint64)
         return Axis(
             longest=longest,
@@ -133,6 +133,6 @@ class Tiling:
 
 
 @functools.lru_cache(maxsize=32)
-def tilings(shape: tuple[int, ...]) -> tuple[Tiling, ...]:
-    """The wide tiling, and the narrow one if the first axis is long enough for it."""
-    return tuple(Tiling(shape, wide) for wide in (True, False) if wide or shape[0] >= LANES * SHORTEST_TILE)
+def tilings(shape: tuple[int, ...], words: int) -> tuple[Tiling, ...]:
+    """For vectors of so many words: the wide tiling, and the narrow one if the first axis is long enough."""
+    return tuple(Tiling(shape, wide) for wide in (True, False) if wide or shape[0] >= words * SHORTEST_TILE)

@@ -8,7 +8,7 @@ import numpy as np
 from fastmh.inputs import pieces
 from fastmh.memory import require_memory
 from fastmh.models.ising import Binary
-from fastmh.simd.vector import VECTOR_BYTES, aligned_zeros
+from fastmh.simd.vector import CACHE_LINE, aligned_zeros
 
 # Sites are reordered only within stretches of this length, which keeps what locality their numbering has.
 STRETCH = 2048
@@ -87,7 +87,7 @@ class Adjacency:
     def __init__(self, model: Binary, exact: bool) -> None:
         size, bonds = model.size, model.lattice.narrow_bonds
         J, h = np.broadcast_to(model.J, len(bonds)), np.broadcast_to(model.h, size)
-        self.exact, self.width = exact, -(-(size + WINDOW) // VECTOR_BYTES) * VECTOR_BYTES
+        self.exact, self.width = exact, -(-(size + WINDOW) // CACHE_LINE) * CACHE_LINE
         self.dense = 2 * len(bonds) >= DENSE * size**2
         with np.errstate(over="ignore", invalid="ignore"):
             self.matrix, terms, sums = (

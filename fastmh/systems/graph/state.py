@@ -6,9 +6,9 @@ import numpy as np
 
 from fastmh.backend.args import Args, Array, Static
 from fastmh.backend.kernel import kernel
-from fastmh.simd import LANES, convert, filled, fma, fold, lane_sum, lanewise, load, splat, store
+from fastmh.simd import convert, filled, fma, fold, lane_sum, lanewise, load, splat, store, width
 from fastmh.simd.value import Value
-from fastmh.simd.vector import VECTOR_BYTES
+from fastmh.simd.vector import vector_bytes
 
 # A sum of this many spins fits in a byte, and a sum of this many 16-bit fields is exact in single precision.
 RUN = 120
@@ -70,7 +70,7 @@ def recount(state: GraphState, _: int) -> None:
         field = zero + state.h[site]
         if state.dense:
             total, row = splat(0.0), k * state.fields.size
-            for i in range(0, state.size, LANES):
+            for i in range(0, state.size, width()):
                 total = fma(load(state.couplings, row + i), load(state.spins, i, np.float64), total)
             field += lane_sum(total)
         else:
@@ -92,11 +92,11 @@ def _by_chain(state: Any, sums: Value) -> Value:
 @kernel
 def magnetize(state: GraphState, _: int) -> None:
     """Set each chain's mean spin. The spins are added as whole vectors of bytes, whatever the lanes."""
-    none, run = splat(np.int8(0)), RUN * VECTOR_BYTES
+    none, run = splat(np.int8(0)), RUN * vector_bytes()
     total = _by_chain(state, none)
     for first in range(0, state.spins.size, run):
         sums = none
-        for i in range(first, min(first + run, state.spins.size), VECTOR_BYTES):
+        for i in range(first, min(first + run, state.spins.size), vector_bytes()):
             sums += load(state.spins, i)
         total += _by_chain(state, sums)
     store(state.magnetization, 0, total / state.size)

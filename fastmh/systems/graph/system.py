@@ -10,7 +10,7 @@ from fastmh.backend.table import Blocked
 from fastmh.core.fields import Fields, Role, lanes_first
 from fastmh.core.problem import Problem
 from fastmh.core.system import Facts
-from fastmh.simd.vector import VECTOR_BYTES
+from fastmh.simd.vector import vector_bytes
 from fastmh.systems._two_valued import TwoValued, Uniform
 from fastmh.systems.graph.adjacency import Adjacency
 from fastmh.systems.graph.state import GraphState, magnetize, recount
@@ -33,7 +33,9 @@ class Graph(TwoValued):
     ) -> None:
         super().__init__(problem, fields, facts)
         self.adjacency, self._bonds = adjacency, adjacency.in_sweep_order(self.wide)
-        length = -(-self.size * self.lanes // VECTOR_BYTES) * VECTOR_BYTES if self.wide else adjacency.width
+        length = (
+            -(-self.size * self.lanes // vector_bytes()) * vector_bytes() if self.wide else adjacency.width
+        )
         self.spins = fields.add("spins", (length,), np.int8, Role.STATE)
         local_fields = fields.add("fields", (length,), adjacency.field_type, Role.DERIVED)
         level = fields.add("level", (self.lanes,), float, Role.DERIVED)

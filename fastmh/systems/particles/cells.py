@@ -15,7 +15,7 @@ from fastmh.backend.kernel import kernel
 from fastmh.backend.routine import Routine
 from fastmh.core.fields import Fields
 from fastmh.models.particles import Particles
-from fastmh.simd import LANES, fma, inline, lane_numbers, lanewise, rint
+from fastmh.simd import fma, inline, lane_numbers, lanewise, rint, width
 from fastmh.simd.compress import compress_store
 from fastmh.simd.value import Value, rarely
 from fastmh.simd.vector import Memory
@@ -65,7 +65,7 @@ def empty_pairs(zeros: Callable[[tuple[int]], Array], size: int) -> Pairs:
 @lanewise
 def live(index: Value, count: Value) -> Value:
     """Which lanes of the vector at `index` come before `count`."""
-    return lane_numbers(index.splat(LANES)) < count.astype(np.int64) - index
+    return lane_numbers(index.splat(width())) < count.astype(np.int64) - index
 
 
 @lanewise
@@ -160,8 +160,8 @@ def _look(args: Any, probe: Any, shift: Point, first: Value, end: Value, count: 
         usual = _square(apart)
         return rarely(crosses, usual, lambda: _square(_nearest(apart, box))) if args.all_pairs else usual
 
-    for place in (first + offset for offset in range(0, args.stride, LANES)):
-        others = (array.load(place, LANES) for array in (cells.xs, cells.ys, cells.zs))
+    for place in (first + offset for offset in range(0, args.stride, width())):
+        others = (array.load(place, width()) for array in (cells.xs, cells.ys, cells.zs))
         apart = [other - (here - by) for other, here, by in zip(others, point, shift, strict=True)]
         apart = _nearest(apart, box) if args.all_pairs else apart
         squares = _square(apart)
@@ -170,7 +170,7 @@ def _look(args: Any, probe: Any, shift: Point, first: Value, end: Value, count: 
         if args.keeps_moved:
             compress_store(found.moved, count, moved, near)
         if args.keeps_tags:
-            compress_store(found.tags, count, cells.labels.load(place, LANES) + base, near)
+            compress_store(found.tags, count, cells.labels.load(place, width()) + base, near)
         if args.keeps_squares:
             count = compress_store(found.squares, count, squares, near)
         else:
@@ -200,9 +200,9 @@ class Grid:
         edge: float,
     ) -> None:
         self.positions, self.box, self.size, self.kinds = positions, box, model.size, len(model.labels)
-        self.all_pairs, padded = counts == (1, 1, 1), (model.size + 2 * LANES,)
+        self.all_pairs, padded = counts == (1, 1, 1), (model.size + 2 * width(),)
         usual_run = model.size / (counts[1] * counts[2]) * 2 * model.cutoffs.max() / edge
-        self._stride = 2 * LANES if usual_run < SHORT_RUN and not self.all_pairs else LANES
+        self._stride = 2 * width() if usual_run < SHORT_RUN and not self.all_pairs else width()
         self.cells = Cells(
             counts=counts,
             **{name: fields.scratch((3,)) for name in ("edges", "per_edge", "per_cell")},

@@ -9,7 +9,6 @@ from fastmh.backend.args import Args, Array, Static
 from fastmh.backend.kernel import call, kernel
 from fastmh.backend.routine import Routine
 from fastmh.simd import (
-    LANES,
     any_set,
     convert,
     exp,
@@ -21,6 +20,7 @@ from fastmh.simd import (
     select,
     splat,
     sqrt,
+    width,
 )
 from fastmh.simd.value import Value
 from fastmh.systems.particles.cells import Pairs, live
@@ -60,7 +60,7 @@ class ImpulseArgs(Args):
 @lanewise
 def _jump_of_each(args: Any, jump: Value, at: Value) -> tuple[Value, ...]:
     tables = args.jumps.radius, args.jumps.side, args.jumps.height, args.jumps.width
-    return tuple(gather(table, at) if args.mixed else table.load(jump, 1).splat(LANES) for table in tables)
+    return tuple(gather(table, at) if args.mixed else table.load(jump, 1).splat(width()) for table in tables)
 
 
 @kernel
@@ -74,12 +74,12 @@ def impulses(args: ImpulseArgs, count: int) -> int:
     widest = CONTACT_RANGE * state.free_path[0] * spacing(state)
     beta, half_box = state.beta[0], shortest_edge(state.box) / 2
     for jump in range(jumps):
-        for i in range(0, count, LANES):
+        for i in range(0, count, width()):
             wanted = live(i, count)
             tags = convert(select(wanted, load(args.pairs.tags, i), 0.0), np.int64)
-            radius, side, height, width = _jump_of_each(args, jump, tags * jumps + jump)
+            radius, side, height, reach = _jump_of_each(args, jump, tags * jumps + jump)
             room = select(side > 0.0, half_box - radius, radius)
-            per_width = side / minimum(minimum(width, room), widest)
+            per_width = side / minimum(minimum(reach, room), widest)
             t = (sqrt(load(args.pairs.squares, i)) - radius) * per_width
             weight = (16.0 + t * (-120.0 + t * (240.0 - 140.0 * t))) * per_width * radius
             if any_set(height < np.inf):

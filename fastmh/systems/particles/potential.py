@@ -15,7 +15,6 @@ from fastmh.core.system import System, column
 from fastmh.errors import SlowPathWarning
 from fastmh.models.particles import Particles
 from fastmh.simd import (
-    LANES,
     convert,
     gather,
     inline,
@@ -27,6 +26,7 @@ from fastmh.simd import (
     splat,
     sqrt,
     store,
+    width,
 )
 from fastmh.systems.particles.cells import BATCH, Pairs, empty_pairs, live
 from fastmh.systems.particles.configuration import as_word
@@ -115,7 +115,7 @@ class SumArgs(Args):
 def _rise(args: SumArgs, count: int) -> int:
     """What a move adds to the terms of the pairs found."""
     pairs, total = args.pairs, splat(0.0)
-    for i in range(0, count, LANES):
+    for i in range(0, count, width()):
         tag, wanted = load(pairs.tags, i), live(i, count)
         before = args.term(args.potential, load(pairs.squares, i), tag, wanted)
         after = args.term(args.potential, load(pairs.moved, i), tag, wanted)
@@ -128,7 +128,7 @@ def _rise(args: SumArgs, count: int) -> int:
 def _sum(args: SumArgs, count: int) -> int:
     """The sum of the terms of the pairs found. Each term replaces its pair's square."""
     pairs, total = args.pairs, splat(0.0)
-    for i in range(0, count, LANES):
+    for i in range(0, count, width()):
         terms = args.term(args.potential, load(pairs.squares, i), load(pairs.tags, i), live(i, count))
         store(pairs.squares, i, terms)
         total += terms

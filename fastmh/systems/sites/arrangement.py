@@ -16,7 +16,7 @@ from fastmh.backend.kernel import kernel
 from fastmh.core.partition import even_cuts, part_count
 from fastmh.lattices import Lattice
 from fastmh.memory import require_memory
-from fastmh.simd import LANES
+from fastmh.simd import width
 
 # The fewest sites of one colour that pay for giving a thread a part, and the most parts of a lattice.
 PART_SITES, MOST_PARTS = 2**13, 64
@@ -55,7 +55,7 @@ class Colouring:
         self.size, ends = lattice.size, 2 * lattice.n_bonds
         what = f"the neighbour tables of {lattice!r}"
         require_memory(BUILDING_BYTES * (self.size + ends), what, "use a smaller lattice")
-        if max(ends, self.size) * LANES >= 2**32:
+        if max(ends, self.size) * width() >= 2**32:
             raise ValueError(f"{lattice!r} is too large for this model and move, which take 2**28 bonds")
         bonds = lattice.bonds
         counts = np.stack([np.bincount(end, minlength=self.size) for end in bonds.T], axis=1)
@@ -81,7 +81,7 @@ class Colouring:
     @property
     def fill(self) -> float:
         """The share of the lanes that one chain's sites would fill."""
-        return self.size / int((-(-self.runs // LANES)).sum() * LANES)
+        return self.size / int((-(-self.runs // width())).sum() * width())
 
 
 _colourings: weakref.WeakKeyDictionary[Lattice, Colouring] = weakref.WeakKeyDictionary()
@@ -100,18 +100,18 @@ def _ranks(lengths: np.ndarray) -> np.ndarray:
 
 
 class Arrangement:
-    """The packs of `width` sites each. A pack that is not full repeats its last site, to no effect."""
+    """Packs of `per_pack` sites, `spacing` positions apart. One that is not full repeats its last site."""
 
-    def __init__(self, colouring: Colouring, width: int) -> None:
-        runs, spacing = colouring.runs, LANES // width
-        per_run = -(-runs // width)
-        rank = _ranks(per_run) * width
-        filled = np.minimum(np.repeat(runs, per_run) - rank, width)
-        offsets = np.minimum(np.arange(width), filled[:, None] - 1)
-        self.sites = colouring.order[(np.cumsum(filled) - filled)[:, None] + offsets]  # (pack, width)
+    def __init__(self, colouring: Colouring, per_pack: int, spacing: int) -> None:
+        runs = colouring.runs
+        per_run = -(-runs // per_pack)
+        rank = _ranks(per_run) * per_pack
+        filled = np.minimum(np.repeat(runs, per_run) - rank, per_pack)
+        offsets = np.minimum(np.arange(per_pack), filled[:, None] - 1)
+        self.sites = colouring.order[(np.cumsum(filled) - filled)[:, None] + offsets]  # (pack, per_pack)
         self.packs, self.filled = len(filled), filled.astype(np.uint8)
         self.positions = np.empty(colouring.size, np.uint32)
-        self.positions[colouring.order] = np.flatnonzero(np.arange(width) < filled[:, None]) * spacing
+        self.positions[colouring.order] = np.flatnonzero(np.arange(per_pack) < filled[:, None]) * spacing
 
         leaders = self.sites[:, 0]
         counts = colouring.counts[leaders]
@@ -120,16 +120,16 @@ class Arrangement:
         degrees = counts.sum(1)
         self.most_links = int(degrees.max())
         entries = np.repeat(colouring.first[2 * self.sites], degrees, axis=0) + _ranks(degrees)[:, None]
-        self.bonds = colouring.bonds[entries]  # (link, width)
+        self.bonds = colouring.bonds[entries]  # (link, per_pack)
         self.neighbours = self.positions[colouring.others[entries]]
         # Where a link's neighbours lie side by side, one load fetches them.
-        adjacent = (self.neighbours - self.neighbours[:, :1] == np.arange(width, dtype=np.uint32)).all(1)
+        adjacent = (self.neighbours - self.neighbours[:, :1] == np.arange(per_pack, dtype=np.uint32)).all(1)
         self.adjacent = np.where(adjacent, self.neighbours[:, 0].astype(np.int32), np.int32(-1))
         self._colour_starts = np.unique(colouring.colours[leaders], return_index=True)[1]
 
     def parts(self) -> int:
         """How many threads could share the lattice; it must not depend on how many there are."""
-        return part_count(self.packs * LANES // (PART_SITES * len(self._colour_starts[:4])), MOST_PARTS)
+        return part_count(self.packs * width() // (PART_SITES * len(self._colour_starts[:4])), MOST_PARTS)
 
     def cuts(self, parts: int) -> np.ndarray:
         """(phase, part + 1): the packs between which each part works. Threads meet after each colour."""

@@ -13,7 +13,7 @@ from fastmh.core.partition import in_parts
 from fastmh.core.system import System
 from fastmh.models.spaces.base import Order, Spin
 from fastmh.models.spins import Spins
-from fastmh.simd import LANES, lanewise, load, maximum, select, splat, sqrt, store
+from fastmh.simd import lanewise, load, maximum, select, splat, sqrt, store, width
 from fastmh.simd.value import Value
 from fastmh.simd.vector import Memory
 from fastmh.systems.sites.neighbours import (
@@ -41,10 +41,10 @@ class SumArgs(Args):
 def _add_spins(args: Any, sums: Memory, spins: Spin, real: Value) -> None:
     if args.cartesian:
         for row, value in enumerate(args.cartesian(spins), 1):
-            sums.store(row * LANES, sums.load(row * LANES, LANES) + select(real, value, 0.0))
+            sums.store(row * width(), sums.load(row * width(), width()) + select(real, value, 0.0))
         return
-    rows, ones = (spins[0].astype(np.int32) + 1) * LANES, select(real, 1.0, 0.0)
-    for lane in range(LANES):
+    rows, ones = (spins[0].astype(np.int32) + 1) * width(), select(real, 1.0, 0.0)
+    for lane in range(width()):
         index = rows.lane(lane) + lane
         sums.store(index, sums.load(index, 1) + ones.lane(lane))
 
@@ -54,11 +54,11 @@ def _sum_part(args: SumArgs, part: int) -> None:
     """Fill one part's sums. Each bond is counted at the site where it starts."""
     tables, sums, energy = args.tables, args.sums[part], splat(0.0)
     bond, site, packs, parts = tables.bond, tables.site, tables.filled.size, args.sums.shape[0]
-    for row in range(0, sums.size, LANES):
+    for row in range(0, sums.size, width()):
         store(sums, row, energy)
     for pack in range(packs * part // parts, packs * (part + 1) // parts):
-        own, real = spins_at(tables.spins, pack * LANES), real_lanes(tables, pack)
-        here = site.energy(site.function, site_inputs(tables, pack * LANES, own))
+        own, real = spins_at(tables.spins, pack * width()), real_lanes(tables, pack)
+        here = site.energy(site.function, site_inputs(tables, pack * width(), own))
         start, incoming, _ = links_of(tables, pack)
         for link in range(start, incoming):
             other, data = neighbours_in(tables, link), data_at(tables, bond, link)
@@ -88,7 +88,7 @@ def _measure(args: MeasureArgs, _: int) -> None:
     for row in range(rows):
         value = splat(0.0)
         for part in range(parts):
-            value += load(args.sums, (part * rows + row) * LANES)
+            value += load(args.sums, (part * rows + row) * width())
         value = total(value, args.wide)
         if row == 0:
             store_chains(args.energy, 0, value, args.wide)
@@ -108,7 +108,7 @@ def measurement(system: System, model: Spins, tables: Tables, magnetization: Arr
     """A routine that sets the system's energy, and the magnetisation."""
     counted = model.order_parameter == Order.MAJORITY
     sums = system.fields.scratch(
-        (system.parts, 1 + (len(model.values) if counted else model.space.axes), LANES)
+        (system.parts, 1 + (len(model.values) if counted else model.space.axes), width())
     )
     part = _sum_part(SumArgs(tables=tables, sums=sums, cartesian=None if counted else model.space.cartesian))
     along_field = system.fields.scratch((system.lanes,))

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastmh.backend.args import Args, Array, Static, Vector
 from fastmh.models.spaces.base import Spin
-from fastmh.simd import LANES, gather, inline, lane_numbers, lanewise, select
+from fastmh.simd import gather, inline, lane_numbers, lanewise, select, width
 from fastmh.simd.value import Value, constant
 from fastmh.simd.vector import Memory
 from fastmh.systems.sites.terms import Term
@@ -32,7 +32,7 @@ class Tables(Args):
 
 @lanewise
 def spins_at(components: Any, position: Value) -> Spin:
-    return tuple(component.load(position, LANES) for component in components)
+    return tuple(component.load(position, width()) for component in components)
 
 
 @lanewise
@@ -51,7 +51,7 @@ def put(components: Any, position: Value, chosen: Value, new: Spin, old: Spin) -
 def real_lanes(tables: Any, pack: Value) -> Value:
     """A mask of the lanes that are not padding."""
     count = tables.live if tables.wide else tables.filled.load(pack, 1).astype(np.int64)
-    return lane_numbers(pack.splat(LANES)) < count
+    return lane_numbers(pack.splat(width())) < count
 
 
 @lanewise
@@ -67,12 +67,14 @@ def _data(term: Any, index: Value, lanes: int) -> tuple[Value, ...]:
 @lanewise
 def data_at(tables: Any, term: Any, row: Value) -> tuple[Value, ...]:
     """The data of a link's bonds or of a pack's sites."""
-    return _data(term, row, 1) if tables.wide else _data(term, row * LANES, LANES)
+    return _data(term, row, 1) if tables.wide else _data(term, row * width(), width())
 
 
 @lanewise
 def _gathered(tables: Any, link: Value) -> Spin:
-    return tuple(gather(component, tables.neighbours.load(link * LANES, LANES)) for component in tables.spins)
+    return tuple(
+        gather(component, tables.neighbours.load(link * width(), width())) for component in tables.spins
+    )
 
 
 @inline
@@ -84,8 +86,8 @@ def neighbours_in(tables: Tables, link: int) -> Spin:
 @lanewise
 def neighbour_of(tables: Any, position: Value, link: Value) -> tuple[Value, tuple[Value, ...]]:
     """The position of one spin's neighbour along a link, and the data of their bond."""
-    lane = position & (LANES - 1)
-    index = link if tables.wide else link * LANES + lane
+    lane = position & (width() - 1)
+    index = link if tables.wide else link * width() + lane
     neighbour = tables.neighbours.load(index, 1).astype(np.int64)
     return neighbour + lane if tables.wide else neighbour, _data(tables.bond, index, 1)
 
@@ -101,7 +103,7 @@ def bond_inputs(own: Spin, other: Spin, data: Any, outgoing: Value | None = None
 @lanewise
 def site_inputs(tables: Any, position: Value, spin: Spin) -> tuple[Value, ...]:
     """For `tables.site.energy`: one spin or a pack, and the data at that position."""
-    index, lanes = (position >> LANES.bit_length() - 1, 1) if tables.wide else (position, spin[0].lanes)
+    index, lanes = (position >> width().bit_length() - 1, 1) if tables.wide else (position, spin[0].lanes)
     return (*spin, *_data(tables.site, index, lanes))
 
 
@@ -115,8 +117,8 @@ def is_outgoing(tables: Any, link: Value, incoming: Value) -> Value | None:
 def local_energies(tables: Tables, pack: int, first: Spin, second: Spin) -> tuple[Vector, Vector]:
     """The terms that a pack's sites take part in, with each of two sets of spins there."""
     bond, site = tables.bond, tables.site
-    one = site.energy(site.function, site_inputs(tables, pack * LANES, first))
-    two = site.energy(site.function, site_inputs(tables, pack * LANES, second))
+    one = site.energy(site.function, site_inputs(tables, pack * width(), first))
+    two = site.energy(site.function, site_inputs(tables, pack * width(), second))
     start, incoming, end = links_of(tables, pack)
     for link in range(start, incoming):
         other, data = neighbours_in(tables, link), data_at(tables, bond, link)
@@ -144,7 +146,7 @@ def local_energies_of(tables: Tables, position: int, old: Spin, new: Spin, partn
     bond, site = tables.bond, tables.site
     before = site.energy(site.function, site_inputs(tables, position, old))
     after = site.energy(site.function, site_inputs(tables, position, new))
-    start, incoming, end = links_of(tables, position // LANES)
+    start, incoming, end = links_of(tables, position // width())
     for link in range(start, end):
         neighbour, data = neighbour_of(tables, position, link)
         other, outgoing = spin_at(tables.spins, neighbour), is_outgoing(tables, link, incoming)

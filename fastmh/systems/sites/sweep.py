@@ -11,7 +11,6 @@ from fastmh.backend.routine import Routine
 from fastmh.core.accept import Acceptance, accepts, count, fail, skips, threshold, unusable
 from fastmh.core.chains import load_chains, total
 from fastmh.simd import (
-    LANES,
     any_set,
     convert,
     load,
@@ -21,6 +20,7 @@ from fastmh.simd import (
     splat,
     store,
     store_streams,
+    width,
 )
 from fastmh.systems.sites.neighbours import Tables, local_energies, put, real_lanes, spins_at
 
@@ -44,10 +44,10 @@ def sweep_part(args: SweepPart, index: int) -> None:
     """Propose, and accept or reject, for each pack in one part of one phase."""
     acceptance, tables = args.acceptance, args.tables
     phase, part = divmod(index, args.streams.shape[0])
-    streams, accepted = load_streams(args.streams[part]), load(args.accepted, part * LANES)
+    streams, accepted = load_streams(args.streams[part]), load(args.accepted, part * width())
     beta = load_chains(acceptance.beta, 0, tables.wide)
     for pack in range(args.cuts[phase, part], args.cuts[phase, part + 1]):
-        old, real = spins_at(tables.spins, pack * LANES), real_lanes(tables, pack)
+        old, real = spins_at(tables.spins, pack * width()), real_lanes(tables, pack)
         new, log_ratio, streams = args.propose(args.move, old, pack, streams)
         before, after = (
             (splat(0.0), splat(0.0)) if args.keeps_energy else local_energies(tables, pack, old, new)
@@ -60,12 +60,12 @@ def sweep_part(args: SweepPart, index: int) -> None:
             broken = real & unusable(acceptance, after)
             accept &= after > -np.inf
             if any_set(broken):
-                put(tables.spins, pack * LANES, broken, new, old)
+                put(tables.spins, pack * width(), broken, new, old)
                 fail(acceptance, select(broken, after, 0.0))
-        put(tables.spins, pack * LANES, accept, new, old)
+        put(tables.spins, pack * width(), accept, new, old)
         accepted += convert(accept, np.int64)
     store_streams(args.streams[part], streams)
-    store(args.accepted, part * LANES, accepted)
+    store(args.accepted, part * width(), accepted)
 
 
 class CountedSweeps(Args):
@@ -80,7 +80,7 @@ def counted_sweeps(args: CountedSweeps, steps: int) -> None:
     """Make the sweeps, and add up what their parts accepted."""
     call(args.sweeps, steps)
     accepted = splat(0)
-    for row in range(0, args.accepted.size, LANES):
+    for row in range(0, args.accepted.size, width()):
         accepted += load(args.accepted, row)
         store(args.accepted, row, splat(0))
     count(args.acceptance, total(accepted, args.acceptance.wide), steps * args.size)

@@ -19,7 +19,7 @@ from fastmh.core.partition import in_parts
 from fastmh.core.problem import Problem
 from fastmh.core.system import Facts, System
 from fastmh.models.infer import Probe
-from fastmh.simd import LANES
+from fastmh.simd import width
 from fastmh.systems.sites.arrangement import colouring_of
 from fastmh.systems.sites.measurement import measurement
 from fastmh.systems.sites.neighbours import Tables
@@ -55,8 +55,10 @@ class Sites(System):
     ) -> None:
         super().__init__(problem, fields)
         self.probe, self.model, self.space, self.size = probe, probe.model, probe.space, probe.model.size
-        self.arrangement = arrangement = colouring_of(self.model.lattice).arrangement(LANES // self.lanes)
-        places = (arrangement.packs + SPARE_PACKS) * LANES // self.lanes
+        self.arrangement = arrangement = colouring_of(self.model.lattice).arrangement(
+            width() // self.lanes, self.lanes
+        )
+        places = (arrangement.packs + SPARE_PACKS) * width() // self.lanes
         self.state = fields.add("state", (math.prod(self.space.shape), places, self.lanes), float, Role.STATE)
         temperatures = problem.temperatures[self.slots.temperature]
         for block, chains in enumerate(self.slots.chain):
@@ -128,7 +130,7 @@ class Sites(System):
     ) -> Routine:
         """The routine of a move that visits every site in turn. `SweepPart` describes the arguments."""
         cuts = self.arrangement.cuts(self.parts)
-        accepted = mover.fields.scratch((self.parts, LANES), np.int64)
+        accepted = mover.fields.scratch((self.parts, width()), np.int64)
         args = SweepPart(
             acceptance=mover.acceptance,
             tables=self.tables,

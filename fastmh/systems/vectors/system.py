@@ -19,7 +19,7 @@ from fastmh.core.problem import Problem
 from fastmh.core.system import Facts, System, column
 from fastmh.errors import EnergyError
 from fastmh.free_directions import Direction
-from fastmh.simd import LANES
+from fastmh.simd import width
 from fastmh.systems.vectors.energy import Energy
 from fastmh.systems.vectors.trial import Trial
 from fastmh.systems.vectors.wandering import Wandering
@@ -97,7 +97,7 @@ class Vectors(System):
 
     def packed(self, fields: Fields, name: str, role: Role, dtype: Any = float) -> Blocked:
         """An array like `x`."""
-        return fields.add(name, (-(-self.size * self.lanes // (2 * LANES)) * 2 * LANES,), dtype, role)
+        return fields.add(name, (-(-self.size * self.lanes // (2 * width())) * 2 * width(),), dtype, role)
 
     def shaped(self, packed: Any) -> Any:
         """A view of an array like `x` as (block, *shape, lane)."""

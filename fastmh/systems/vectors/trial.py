@@ -7,7 +7,7 @@ from fastmh.backend.kernel import call
 from fastmh.backend.routine import Routine
 from fastmh.core.accept import Acceptance, fail, screened, unusable
 from fastmh.core.chains import anywhere, copy_where, load_chains
-from fastmh.simd import LANES, any_set, inline, load, select, splat
+from fastmh.simd import any_set, inline, load, select, splat, width
 
 
 class Trial(Args):
@@ -28,7 +28,7 @@ def outside_bounds(trial: Trial) -> Vector:
     """Which chains have proposed a state that is outside the bounds."""
     outside = splat(0) != 0
     if trial.bounded:
-        for i in range(0, trial.y.size, LANES):
+        for i in range(0, trial.y.size, width()):
             outside |= (load(trial.y, i) < load(trial.low, i)) | (load(trial.y, i) > load(trial.high, i))
         outside = anywhere(outside, trial.wide)
     return outside

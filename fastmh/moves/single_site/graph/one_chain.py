@@ -15,7 +15,7 @@ from fastmh.moves.single_site.graph.fast_accept import decide, flip_rise, rough_
 from fastmh.moves.single_site.graph.many_chains import SweepArgs, recount_when_due
 from fastmh.simd import any_set, first_set, lanewise, load, load_streams, store, store_streams
 from fastmh.simd.value import Value
-from fastmh.simd.vector import VECTOR_BYTES
+from fastmh.simd.vector import vector_bytes
 from fastmh.systems.graph.adjacency import WINDOW
 from fastmh.systems.graph.state import set_energy
 
@@ -47,7 +47,7 @@ def sweep(args: SweepArgs, steps: int) -> None:
             risen -= sign * fields[at]
             flipped += 1
             if state.dense:
-                for i in range(0, fields.size, VECTOR_BYTES // fields.itemsize):
+                for i in range(0, fields.size, vector_bytes() // fields.itemsize):
                     field, push = load(fields, i), load(args.pushes, site * fields.size + i)
                     store(fields, i, field + push if sign > 0 else field - push)
             else:
