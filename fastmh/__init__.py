@@ -3,7 +3,7 @@
 from fastmh import exact, lattices, models, moves, observables
 from fastmh.annealing import anneal
 from fastmh.checking import check
-from fastmh.errors import ConvergenceWarning, EnergyError, Interrupted, SlowPathWarning
+from fastmh.errors import ConvergenceWarning, EnergyError, Interrupted, SlowPathWarning, WorkerError
 from fastmh.results.annealed import Annealed
 from fastmh.results.estimates import Estimate, estimate
 from fastmh.results.loading import load
@@ -21,6 +21,7 @@ __all__ = [
     "Result",
     "SlowPathWarning",
     "Tempering",
+    "WorkerError",
     "anneal",
     "check",
     "estimate",

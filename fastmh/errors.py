@@ -15,6 +15,14 @@ class EnergyError(ValueError):
         self.state = state
 
 
+class WorkerError(RuntimeError):
+    """A worker process died. ``state`` is the state that it was given last."""
+
+    def __init__(self, message: str, state: Any = None) -> None:
+        super().__init__(message)
+        self.state = state
+
+
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C stopped a run. ``result`` holds the draws so far."""
 

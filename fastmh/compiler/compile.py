@@ -14,6 +14,7 @@ from fastmh.compiler import loops
 from fastmh.compiler.clone import call_quietly
 from fastmh.compiler.codegen import routine_for
 from fastmh.compiler.fallback.per_lane import EachLaneArgs, ForgivingArgs, each_lane, forgiving
+from fastmh.compiler.python_route.function import PythonFunction, as_given, widened
 from fastmh.compiler.recorded import Recorded, find_recorded
 from fastmh.compiler.user import UserFunction
 from fastmh.compiler.verify import Route, choose_route, is_close, largest, rounding_of
@@ -40,16 +41,6 @@ class Bench:
 
     def strict(self, lanes: int) -> np.ndarray:
         return np.ones((1, lanes), bool)
-
-
-def _widened(dtype: np.dtype) -> type:
-    # Booleans stay, since as integers they would index instead of mask.
-    return {"f": float, "b": bool}.get(dtype.kind, np.int64)
-
-
-def as_given(value: np.ndarray) -> Any:
-    """A state as users get it: a fresh array or a scalar, wide enough that sums do not overflow."""
-    return np.array(value, _widened(value.dtype), order="C")[()]
 
 
 class Compiled:
@@ -87,6 +78,10 @@ class Compiled:
         self.route = choose_route(self.user, self._agrees, lambda: self._records(most_nodes))
         if self.route == "python":
             self.user.use_own_dispatchers()
+
+    @functools.cached_property
+    def in_python(self) -> PythonFunction:
+        return PythonFunction(self.user)
 
     def _expected(self, inputs: tuple[Any, ...]) -> np.ndarray:
         result = call_quietly(self.user.python, inputs)
@@ -181,11 +176,11 @@ class Compiled:
         used = np.arange(output.shape[-1]) < np.broadcast_to(live, len(output))[:, None]
         if self.route == "python":
             arrays = [used & strict if only_strict else used, strict, *map(np.asarray, (output, *inputs))]
-            return python_routine([self._python_caller(*block) for block in zip(*arrays, strict=True)])
+            return python_routine([self.in_python.caller(*block) for block in zip(*arrays, strict=True)])
         busy = host.scratch((1,), np.int64)
         if not isinstance(host, Bench):
             self._bound.append((inputs, busy))
-        wide = (_widened(array.dtype) for array in inputs)
+        wide = (widened(array.dtype) for array in inputs)
         copies = tuple(
             host.scratch(array.shape[1:-1], dtype) for array, dtype in zip(inputs, wide, strict=True)
         )
@@ -203,37 +198,6 @@ class Compiled:
         flags, flat = host.scratch(strict.shape[1:], np.int64), output.reshape(len(output), -1, used.shape[1])
         flags[...] = strict
         return forgiving(ForgivingArgs(each_lane=each_lane(args), output=flat, busy=busy, strict=flags))
-
-    def _python_caller(
-        self, used: np.ndarray, strict: np.ndarray, output: np.ndarray, *inputs: np.ndarray
-    ) -> Callable[[], None]:
-        function, name = self.user.python, self.name
-
-        def apply(result: np.ndarray, *states: np.ndarray) -> None:
-            value = function(*map(as_given, states))
-            if not isinstance(value, float):
-                if value is None or np.size(value) != result.size:
-                    raise ValueError(f"{name} returned {value!r:.80}, after a result of shape {result.shape}")
-                require_unmasked(f"what {name} returned", value)
-            result[...] = value
-
-        def forgive(result: np.ndarray, *states: np.ndarray) -> None:
-            try:
-                with np.errstate(all="ignore"):
-                    apply(result, *states)
-            except Exception:
-                result[...] = np.nan
-
-        lanes = [
-            (apply if strict[lane] else forgive, [array[..., lane] for array in (output, *inputs)])
-            for lane in np.flatnonzero(used)
-        ]
-
-        def call() -> None:
-            for action, arrays in lanes:
-                action(*arrays)
-
-        return call
 
     def program_routine(
         self, program: loops.Program, what: str, inputs: list[Blocked], output: Blocked, host: Host

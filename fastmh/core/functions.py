@@ -6,6 +6,7 @@ from typing import TypeVar
 import numpy as np
 
 from fastmh.compiler.compile import Compiled
+from fastmh.compiler.python_route.function import PythonFunction
 from fastmh.compiler.user import UserFunction
 
 # Gaps between compiled code and Python that do not count. That in an energy is in units of T.
@@ -20,6 +21,7 @@ class UserFunctions:
     def __init__(self) -> None:
         self.all: list[UserFunction] = []
         self.routes: set[str] = set()
+        self.in_python: list[PythonFunction] = []
         self.audits: list[tuple[UserFunction, Comparison]] = []
         # By the name of a function: its values on inputs that are the same in every process.
         self.on_examples: dict[str, Callable[[], np.ndarray]] = {}
@@ -54,6 +56,8 @@ class UserFunctions:
 
     def adopt(self, compiled: Adopted, compare: Comparison | None = None) -> Adopted:
         self.add(compiled.user, compiled.route, compiled.explain, compiled.on_examples, compare)
+        if compiled.route == "python":
+            self.in_python.append(compiled.in_python)
         return compiled
 
     def explain(self, error: BaseException, blocks: Iterable[int]) -> BaseException:

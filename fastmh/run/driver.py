@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fastmh.backend.clock import Clock
-from fastmh.errors import Interrupted
+from fastmh.errors import Interrupted, WorkerError
 from fastmh.run.checkpoints import Checkpointer
 from fastmh.run.engine import Engine, Leg
 from fastmh.run.progress import Progress
@@ -83,7 +83,13 @@ def _until_stopped(run: Run, make_task: Callable[[], Task], seconds: float) -> t
         # The store is closed within `running`, so that SIGTERM never leaves it locked.
         with pacer.running(Clock(seconds), bool(store)), opened, contextlib.closing(bar):
             while leg := task.next_leg():
-                engine.advance(leg)
+                try:
+                    engine.advance(leg)
+                except WorkerError:
+                    # The steps so far are sound. Saving takes every rank, and the others have had no error.
+                    if run.ranks.size == 1:
+                        task.save()
+                    raise
                 bar.show(leg.phase, engine.step, leg.end, leg.note)
                 if store and not pacer.stop and store.is_due():
                     task.save()

@@ -6,6 +6,7 @@ from fastmh.backend.args import Args, Array
 from fastmh.backend.kernel import call, kernel
 from fastmh.backend.routine import Routine, exception_at
 from fastmh.backend.threads import Team, spread
+from fastmh.compiler.python_route.crew import each_group
 from fastmh.core.events import Event, by_group
 from fastmh.run.simulation import Simulation
 from fastmh.simd.vector import CACHE_LINE
@@ -98,12 +99,8 @@ class Loop:
         for index, event in enumerate(self.events):
             self._periods[index], self._due[:, index] = event.period, event.next_after(first)
         if self.functions.calls_python:
-            # One group at a time, so that a Python exception is raised before more Python runs.
-            for group in range(self.simulation.slots.groups):
-                try:
-                    self._advance_group(group)
-                except Exception as error:
-                    raise self._explain(error, group) from None
+            if failure := each_group(self.simulation.slots.groups, self._advance_group):
+                raise self._explain(*failure) from None
             return
         self._routine(hold_gil=False)
         for group in np.flatnonzero(self._outcomes).tolist():

@@ -12,7 +12,9 @@ import numpy as np
 
 from fastmh.backend.clock import Clock
 from fastmh.backend.worker import Job
+from fastmh.compiler.python_route.crew import Repeat, workers_for
 from fastmh.core.fields import Role
+from fastmh.errors import WorkerError
 from fastmh.run.loop import Loop
 from fastmh.run.ranks import Ranks
 
@@ -55,7 +57,9 @@ class Pacer:
     def running(self, clock: Clock, stored: bool = False) -> Iterator[None]:
         """Within this, Ctrl-C, and SIGTERM in a stored run, set `stop` instead of acting at any line."""
         self.clock, self.stop, signals = clock, None, self.ranks.signals
-        with signals.catching_for_run(stored), self.ranks.together():
+        groups = self.loop.simulation.slots.groups
+        workers = workers_for(self.loop.functions.in_python, self._team.threads, groups)
+        with signals.catching_for_run(stored), self.ranks.together(), workers:
             yield
         if self.ranks.greatest([signal.SIGINT in signals.pending])[0]:
             self.stop = "interrupted"
@@ -114,7 +118,10 @@ class Pacer:
         before = {name: array.copy() for name, array in self._live.items()} if needs_copy else None
         (clock.excused,) = self.ranks.greatest([clock.compiling()])
         started = time.perf_counter() - clock.compiling()
-        whole = self._run(first, first + steps, brief, copied, owed)
+        if self._calls_python:
+            whole = self._run_with_python(first, first + steps, before or {})
+        else:
+            whole = self._run(first, first + steps, brief, copied, owed)
         taken, left = time.perf_counter() - clock.compiling() - started, clock.left()
         # The next chunk should end before the deadline, not merely start before it.
         late = min(16 * taken, max(chunk_seconds, taken / steps)) > left
@@ -135,8 +142,6 @@ class Pacer:
 
     def _run(self, first: int, last: int, brief: bool, copied: bool, owed: int) -> bool:
         """Whether the chunk ran to its end."""
-        if self._calls_python:
-            return self._run_with_python(first, last)
         if brief:
             self.loop.advance(first, last)
             return True
@@ -162,7 +167,7 @@ class Pacer:
         self.loop.abandon()
         return False
 
-    def _run_with_python(self, first: int, last: int) -> bool:
+    def _run_with_python(self, first: int, last: int, before: dict[str, np.ndarray]) -> bool:
         signals = self.ranks.signals
         try:
             signals.breaks_in = True
@@ -171,9 +176,15 @@ class Pacer:
                 with np.errstate(divide="ignore"):
                     self.loop.advance(first, last)
             signals.breaks_in = False
+        except Repeat:
+            signals.breaks_in = False
+            self.restore(before)
+            return self._run_with_python(first, last, before)
         except BaseException as error:
             signals.breaks_in = False
             if not signals.pending:
+                if isinstance(error, WorkerError):
+                    self.restore(before)
                 if not isinstance(error, KeyboardInterrupt):
                     raise
                 signals.pending.add(signal.SIGINT)

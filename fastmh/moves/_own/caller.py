@@ -14,6 +14,7 @@ from fastmh.backend.kernel import python_routine
 from fastmh.backend.routine import Routine
 from fastmh.backend.table import per_block
 from fastmh.compiler.fallback.generator import GENERATOR_WORDS, SPARE, AsCompiled, load_numpy, save_numpy
+from fastmh.compiler.python_route.function import PythonFunction, on_calling_thread
 from fastmh.compiler.verify import choose_route, mismatch, same_effects, sorts_ties
 from fastmh.core.mover import Mover
 from fastmh.core.system import System
@@ -63,7 +64,9 @@ class Caller:
         outcomes = None if adapts else functools.partial(self._outcomes, self.state_of(0, 0))
         self.system.functions.add(user, route, self._explain, outcomes, self._compare)
         if route == "python":
-            return python_routine([self._python_caller(block) for block in range(self.system.slots.blocks)])
+            self.system.functions.in_python.append(PythonFunction(user, stays="it is a move"))
+            callers = map(self._python_caller, range(self.system.slots.blocks))
+            return python_routine([on_calling_thread(each) for each in callers])
         return self._kernel
 
     @functools.cached_property
