@@ -66,7 +66,7 @@ def _exp_parts(x: Value) -> tuple[Value, Value]:
     return k, fma(r * r, polynomial(r, [1 / math.factorial(n) for n in range(2, 14)]), r)
 
 
-def _times_power_of_two(x: Value, k: Value) -> Value:
+def times_power_of_two(x: Value, k: Value) -> Value:
     # Two factors, because 2**k alone may overflow when the product does not.
     half = fma(k, 0.5, ROUNDER) - ROUNDER
     for part in (half, k - half):
@@ -76,19 +76,24 @@ def _times_power_of_two(x: Value, k: Value) -> Value:
 
 def exp(x: Value) -> Value:
     k, fraction = _exp_parts(x)
-    return _times_power_of_two(fraction + 1.0, k)
+    return times_power_of_two(fraction + 1.0, k)
 
 
 def expm1(x: Value) -> Value:
     k, fraction = _exp_parts(x)
-    return select(k == 0.0, copysign(fraction, x), _times_power_of_two(fraction + 1.0, k) - 1.0)
+    return select(k == 0.0, copysign(fraction, x), times_power_of_two(fraction + 1.0, k) - 1.0)
+
+
+def exponent_and_mantissa(x: Value) -> tuple[Value, Value]:
+    """k and m such that a positive, normal x is 2**k m, with m between sqrt(1/2) and sqrt(2)."""
+    shifted = x.view(np.uint64) + (ONE_BITS - SQRT_HALF_BITS)
+    exponent = ((shifted >> 52) | 0x4330000000000000).view(np.float64) - (2.0**52 + 1023)
+    return exponent, ((shifted & (2**52 - 1)) + SQRT_HALF_BITS).view(np.float64)
 
 
 def log_of_normal(x: Value) -> Value:
     """The logarithm of a positive, finite number that is not subnormal."""
-    shifted = x.view(np.uint64) + (ONE_BITS - SQRT_HALF_BITS)
-    exponent = ((shifted >> 52) | 0x4330000000000000).view(np.float64) - (2.0**52 + 1023)
-    mantissa = ((shifted & (2**52 - 1)) + SQRT_HALF_BITS).view(np.float64)
+    exponent, mantissa = exponent_and_mantissa(x)
     s = (mantissa - 1.0) / (mantissa + 1.0)
     return fma(exponent, math.log(2), s * polynomial(s * s, [2 / n for n in range(1, 21, 2)]))
 
@@ -121,7 +126,7 @@ def _signed_sine(r: Value, rounded: Value) -> Value:
     return (sine.view(np.uint64) ^ (rounded.view(np.uint64) << 63)).view(np.float64)
 
 
-def _less_multiple_of_pi(x: Value, multiple: Value) -> Value:
+def less_multiple_of_pi(x: Value, multiple: Value) -> Value:
     for part in PI_PARTS:
         x = fma(multiple, -part, x)
     return x
@@ -129,13 +134,13 @@ def _less_multiple_of_pi(x: Value, multiple: Value) -> Value:
 
 def sin(x: Value) -> Value:
     rounded = fma(x, 1 / math.pi, ROUNDER)
-    result = _signed_sine(_less_multiple_of_pi(x, rounded - ROUNDER), rounded)
+    result = _signed_sine(less_multiple_of_pi(x, rounded - ROUNDER), rounded)
     return rarely(abs(x) > LARGEST_REDUCIBLE, result, lambda: x.libm("sin"))
 
 
 def cos(x: Value) -> Value:
     rounded = fma(x, 1 / math.pi, 0.5) + ROUNDER
-    result = _signed_sine(_less_multiple_of_pi(x, (rounded - ROUNDER) - 0.5), rounded)
+    result = _signed_sine(less_multiple_of_pi(x, (rounded - ROUNDER) - 0.5), rounded)
     return rarely(abs(x) > LARGEST_REDUCIBLE, result, lambda: x.libm("cos"))
 
 
@@ -199,8 +204,12 @@ def cbrt(x: Value) -> Value:
 def power(x: Value, y: Value) -> Value:
     """Its relative error is about |y log x| roundings."""
     x, y = alike(x, y)
-    size = abs(x)
-    result = select((y == 0.0) | (size == 1.0), 1.0, exp(y * log(size)))
+    return signed_power(x, y, exp(y * log(abs(x))))
+
+
+def signed_power(x: Value, y: Value, size: Value) -> Value:
+    """x**y with its sign and special values, where `size` is exp(y log|x|)."""
+    result = select((y == 0.0) | (abs(x) == 1.0), 1.0, size)
     whole = floor(y) == y
     odd = whole & (floor(y * 0.5) != y * 0.5)
     return select((x < 0.0) & (x > -INF) & ~whole, NAN, select(odd, copysign(result, x), result))
