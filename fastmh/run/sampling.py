@@ -208,14 +208,17 @@ class Sampling(Task):
             return False
         last = Recording(self._buffer.schedule, self._engine.state(), self._buffer)
         verdict = self._verdict = self._judge(last, last.gather(self._resumed.quantities, self._ranks))
-        if verdict.converged or self._pacer.stop or self._cut_short:
+        if verdict.converged or self._pacer.stop:
             return False
         if verdict.lasts and self._engine.step > PATIENCE * self._rounds.first_round:
             return False
-        self._sampler.guide.after_round(self._sampler.run, verdict)
+        following = self._rounds.after(last.schedule, verdict.ess, verdict.rhat)
+        if rest := self._rest_of_time(last, following):
+            following = rest
+        else:
+            self._sampler.guide.after_round(self._sampler.run, verdict)
         if self._pacer.stop:
             return False
-        following = self._rounds.after(last.schedule, verdict.ess, verdict.rhat)
         try:
             buffer = self._new_buffer(following, last if following.warmup == last.schedule.warmup else None)
         except (ValueError, MemoryError):
@@ -226,6 +229,19 @@ class Sampling(Task):
         self._buffer, self._previous, self._verdict = buffer, last, None
         self._note = f"ESS {verdict.ess:.0f} of {self._rounds.min_ess:.0f}, R-hat {verdict.rhat:.3f}"
         return True
+
+    def _rest_of_time(self, last: Recording, following: Schedule) -> Schedule | None:
+        """The last round made longer, if a new one would spend most of the time that is left on warm-up.
+
+        A stored run keeps to its rounds, since the next call can go on with them.
+        """
+        clock, schedule = self._pacer.clock, last.schedule
+        if self._store or clock.seconds == math.inf or following.warmup == schedule.warmup:
+            return None
+        steps = self._ranks.least(clock.left() / self._pacer.step_seconds)
+        if following.warmup + 2 * last.recorded_steps < schedule.end + steps:
+            return None
+        return dataclasses.replace(schedule, draws=schedule.draws + max(1, math.ceil(steps / schedule.thin)))
 
     def _must_cut_warmup(self) -> bool:
         """Whether to start drawing now, since the rest of the warm-up would leave too little time.
