@@ -7,6 +7,7 @@ import warnings
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from fastmh.compiler.python_route.spare_time import SpareTime
 from fastmh.core.events import NEVER
 from fastmh.errors import ConvergenceWarning, caller_level
 from fastmh.memory import refusing_memory_errors
@@ -32,6 +33,8 @@ BUFFER_BYTES = 2**25
 FIRST_LOOK = 64
 # A run whose only doubts are likely to last gives up after this many first rounds.
 PATIENCE = 64
+# The most of `max_seconds` that goes into probing a Python function far from the chains.
+PROBING_SHARE = 1 / 3
 
 
 class Guide(Protocol):
@@ -56,6 +59,10 @@ class Sampler:
     guide: Guide
 
     def sample(self, goal: "Goal", seconds: float = math.inf) -> Result | None:
+        # Ranks, and the calls that share a store, must all find the same, whatever their clocks say.
+        alone = self.run.ranks.size == 1 and not self.run.store
+        for function in self.run.engine.simulation.system.functions.in_python:
+            function.spare_time = SpareTime(PROBING_SHARE * seconds if alone else math.inf)
         result = drive(self.run, lambda: Sampling(self, goal), seconds)
         if result is not None:
             require_no_underflow(self.run.engine.simulation.problem.target, result.energy)

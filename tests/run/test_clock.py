@@ -51,6 +51,26 @@ def test_warm_up_leaves_time_for_draws(length, step_seconds, now):
     assert result.info["steps"] * step_seconds < 9 + 2.01 * step_seconds
 
 
+@pytest.mark.parametrize("seconds", [1, 3, 6, 10, 15, 40, 60])
+@pytest.mark.parametrize(
+    ("energy", "start"),
+    [
+        (lambda x: x @ x, {"starts": 0.01 * np.random.default_rng(0).normal(size=(32, 3))}),
+        (lambda x: np.cos(x).sum(), {"start": np.zeros(6)}),
+        (lambda x: x[0] ** 2, {"start": np.zeros(3)}),
+    ],
+    ids=["many chains", "periodic", "flat"],
+)
+def test_scouts_probes_and_later_rounds_leave_time_for_draws(energy, start, seconds, now):
+    def slow(x):
+        now[0] += 0.004
+        return energy(x)
+
+    result = fastmh.sample(slow, max_seconds=seconds, min_ess=10**4, rng=1, **start)
+    assert result.energy.size * result.thin * 0.004 > seconds / 10
+    assert now[0] < 1.35 * seconds + 1
+
+
 def test_a_thinned_run_keeps_time_for_a_whole_draw(now):
     result = fastmh.sample(taking(now, 0.1), max_seconds=100, draws=5, thin=400, warmup=10**4, **SETTINGS)
     assert result.energy.shape[1] > 0

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fastmh.compiler.python_route.spare_time import SpareTime
 from fastmh.compiler.user import UserFunction
 from fastmh.inputs import require_unmasked
 
@@ -54,6 +55,7 @@ class PythonFunction:
         self.stays = stays or hidden_state(user)  # why it must stay in this process, if it must
         self.waits = "the run was too short to start any"  # why else no worker has called it
         self.processes = 0  # the most workers that have called it at once
+        self.spare_time = SpareTime()
         self.calls, self.seconds = 0, 0.0  # in this process
         # The inputs and values of its last slow calls, which a worker must reproduce.
         self.recent: collections.deque[tuple[list[Any], np.ndarray]] = collections.deque(maxlen=KEPT_CALLS)

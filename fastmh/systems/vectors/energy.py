@@ -158,6 +158,7 @@ class Energy:
                 BatchArgs(states=chosen, energies=found, evaluate=routine, inputs=inputs, output=output)
             )()
         for index, inputs[:] in enumerate(chosen if self.compiled.route == "python" else ()):
+            self.compiled.in_python.spare_time.check()
             with contextlib.suppress(Exception), np.errstate(all="ignore"):
                 routine()
                 found[index] = output[0]

@@ -35,7 +35,7 @@ class Freedom:
         self._periods: list[float] = []
         self._periodic: list[Direction] = []
         self.spans, self.rising = np.full(probe.size, math.inf), np.zeros(probe.size, bool)
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), probe.energy.compiled.in_python.spare_time.search():
             self._explore()
         self.flat = [as_direction(vector, pivot, 0.0) for pivot, vector in self._flat.items()]
         self.directions = self.flat + self._periodic

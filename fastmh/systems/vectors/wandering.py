@@ -143,10 +143,11 @@ class Wandering:
         """If one of these (chain, coordinate) of one temperature is running off, a message that says so."""
         if not self.probes or not self.has_strayed(states, row, FAR_APART):
             return None
-        # Before refusing a run, look for free directions again where the chains are now.
-        if not self._escapee(states, row, self._freedom_at(states)):
-            return None
-        return self._escapee(states, row, self._freedom_at(states, afresh=True))
+        with self._energy.compiled.in_python.spare_time.search():
+            # Before refusing a run, look for free directions again where the chains are now.
+            if self._escapee(states, row, self._freedom_at(states)):
+                return self._escapee(states, row, self._freedom_at(states, afresh=True))
+        return None
 
     @np.errstate(all="ignore")
     def _escapee(self, states: np.ndarray, row: int, freedom: Freedom) -> str | None:
