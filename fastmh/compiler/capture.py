@@ -24,6 +24,7 @@ from fastmh.simd.vector import aligned_zeros
 
 # The functions of LIBRARIES are called as they are, and never looked into. Those of PURE keep no state.
 PURE = {"numpy", "math", "cmath", "operator", "_operator", "itertools", "functools", "builtins", "numba"}
+PURE |= {"copy"}
 LIBRARIES = PURE | set(sys.stdlib_module_names) | {"scipy", "pandas", "jax", "torch", "sympy", "xarray"}
 IMPURE_BUILTINS = {"open", "eval", "exec", "globals", "vars", "getattr", "input", "print", "next", "id"}
 GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
@@ -34,6 +35,7 @@ REALS = (int, float, np.integer, np.floating)
 MOST_PARTS = 5000  # beyond this, a value is taken as foreign, which bounds the time that a capture takes
 HEAVY_DATA = 100_000  # numbers; with more, the function is called in Python as seldom as possible
 LARGEST_LITERAL = 64  # see `variable_integers`
+_PRIMITIVES: set[Any] = set()
 
 Kind = Literal["fixed", "foreign", "number", "array", "sequence", "dict", "object", "function", "partial"]
 
@@ -53,9 +55,17 @@ class Part:
     jitted: bool = False  # whether it is a function that the user compiles with numba
 
 
+def primitive(function: Any) -> Any:
+    """Mark one of fastmh's helpers that numba has its own form of. It then counts as a built-in function."""
+    _PRIMITIVES.add(function)
+    return function
+
+
 def package_of(value: Any) -> str:
     """The top-level package that a module, function or class comes from."""
     if isinstance(value, FunctionType):
+        if value in _PRIMITIVES:
+            return "builtins"
         # Its `__module__` may be borrowed: by `functools.wraps`, or from the builtins under `exec`.
         return str(value.__globals__.get("__name__", "")).partition(".")[0]
     name = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)

@@ -1,10 +1,14 @@
 """From a code object to its syntax tree, and back."""
 
 import ast
+import copy
 import dis
 import linecache
 from types import CodeType
 from typing import Any
+
+# The definitions of code that fastmh has rewritten, which no file holds.
+REWRITTEN: dict[CodeType, ast.FunctionDef] = {}
 
 
 def _functions_in(code: CodeType) -> list[CodeType]:
@@ -21,6 +25,8 @@ def compile_like(definition: ast.FunctionDef, code: CodeType, filename: str = "<
 
 def definition_of(code: CodeType) -> ast.FunctionDef | None:
     """The source of this very code: the file may have been edited since it was loaded."""
+    if code in REWRITTEN:
+        return copy.deepcopy(REWRITTEN[code])
     lines = linecache.getlines(code.co_filename)
     ends = [end for _, end, *_ in code.co_positions() if end]
     text = "".join(lines[code.co_firstlineno - 1 : max(ends, default=0)])
