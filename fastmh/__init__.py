@@ -9,7 +9,7 @@ from fastmh.results.estimates import Estimate, estimate
 from fastmh.results.loading import load
 from fastmh.results.result import Result
 from fastmh.sampling import sample
-from fastmh.targets import from_density, from_log_density
+from fastmh.targets import forbid_nan, from_density, from_log_density
 from fastmh.temperatures import Tempering
 
 __all__ = [
@@ -26,6 +26,7 @@ __all__ = [
     "check",
     "estimate",
     "exact",
+    "forbid_nan",
     "from_density",
     "from_log_density",
     "lattices",

@@ -9,6 +9,7 @@ import numpy as np
 from fastmh.arguments.call import Call
 from fastmh.arguments.comm import ranks_of
 from fastmh.arguments.length import seconds_from
+from fastmh.arguments.names import naming_errors
 from fastmh.compiler.fingerprint import fingerprint
 from fastmh.ensembles.cooling import Cooling
 from fastmh.inputs import whole_number
@@ -69,7 +70,11 @@ def anneal(
     >>> round(float(found.best_state), 2)
     -1.04
     """
-    with ranks_of(comm) as ranks, refusing_memory_errors("use fewer chains or steps, or a smaller system"):
+    with (
+        ranks_of(comm) as ranks,
+        refusing_memory_errors("use fewer chains or steps, or a smaller system"),
+        naming_errors(start, starts),
+    ):
         given = None if temperature is None else temperature_array(temperature)
         steps, seconds = _steps(whole_number("steps", steps), given), seconds_from(max_seconds)
         call = Call(ranks, store, rng, fingerprint(given))

@@ -10,6 +10,7 @@ from fastmh import temperatures
 from fastmh.arguments.call import Call
 from fastmh.arguments.comm import ranks_of
 from fastmh.arguments.length import Length
+from fastmh.arguments.names import RESERVED_NAMES, naming_errors, of_arrays
 from fastmh.backend.machine import compile_seconds
 from fastmh.core.events import Event
 from fastmh.ensembles.exchange import swap_event
@@ -27,8 +28,6 @@ from fastmh.run.schedule import MOST_STEPS, Rounds, Schedule
 from fastmh.run.states import chosen, put_states
 from fastmh.scouting.guide import Attempt, Restart, Scouting
 
-RESERVED_NAMES = ("states", "energy", "specific_heat", "susceptibility", "binder")
-
 
 def sample(
     target: Any,
@@ -38,6 +37,7 @@ def sample(
     temperature: Any = 1.0,
     args: Any = (),
     bounds: Any = None,
+    names: Any = None,
     draws: int | None = None,
     thin: int | None = None,
     warmup: int | None = None,
@@ -61,16 +61,20 @@ def sample(
     ----------
     target : callable or model
         An energy ``f(x, *args)``, `from_log_density(f)`, `from_density(f)`, or one of `fastmh.models`.
-        An energy of ``np.inf`` marks a forbidden state.
-    start, starts : array_like
+        An energy of ``np.inf`` marks a forbidden state. If the function returns a tuple, the entries
+        after the first are recorded as ``"blobs"``.
+    start, starts : array_like or dict
         One state for all chains, or one per chain, such as a DataFrame's rows. Models have a default.
+        If a state is a dict of numbers and arrays, your functions get such dicts, and results use its keys.
     temperature : float, sequence or Tempering
         A sequence gives an independent run at each temperature.
     args : tuple or list
         Passed to the target, and to any other function of yours that has further required parameters.
         A list is unpacked, as in emcee, if only that fits the function, and refused if it fits both ways.
-    bounds : (low, high), list of pairs, or scipy.optimize.Bounds
+    bounds : (low, high), list of pairs, scipy.optimize.Bounds, or a dict of these by name
         Each side is a number or one per coordinate, and None is no bound. States outside are forbidden.
+    names : list of str
+        A name for each coordinate of an array, for results to use. The function still gets the array.
     draws, thin : int
         Record `draws` times per chain, each after `thin` more steps (default 1).
     warmup : int
@@ -126,9 +130,11 @@ def sample(
     """
 
     def attempt(ranks: Ranks, earlier: Attempt | None) -> Result | None:
-        nonlocal starts, bounds
+        nonlocal starts, bounds, names
         # The arguments are read again if the run begins again, and an iterator can be read only once.
-        starts, bounds = (list(each) if isinstance(each, Iterator) else each for each in (starts, bounds))
+        starts, bounds, names = (
+            list(each) if isinstance(each, Iterator) else each for each in (starts, bounds, names)
+        )
         length, compiled = Length.parse(draws, min_ess, thin, warmup, max_seconds), compile_seconds()
         values, mode = temperatures.parse(temperature)
         single, pairs = _observables(observables, pair_observables)
@@ -141,10 +147,11 @@ def sample(
         simulation = call.simulation(
             target, start, threads, findings, starts=starts, chains=chains, args=args, bounds=bounds,
             move=move, acceptance=acceptance, temperatures=values if inherited is None else inherited,
-            tempering=mode == "tempering", paired=bool(pairs),
+            tempering=mode == "tempering", paired=bool(pairs), names=names,
             observables=[(f, 1) for f in single.values()] + [(f, 2) for f in pairs.values()],
         )  # fmt: skip
         plan, system, problem = simulation.plan, simulation.system, simulation.problem
+        single, pairs = of_arrays(single, problem.parameters, 1), of_arrays(pairs, problem.parameters, 2)
         if earlier:
             put_states(system, chosen(earlier.starts, simulation.slots.chain))
 
@@ -152,7 +159,7 @@ def sample(
         states_every = _states_every(default if keep_states is None else keep_states)
         if states_every * length.thin > MOST_STEPS:
             raise ValueError(f"keep_states={keep_states} and thin={thin} put states over 2**60 steps apart")
-        recorders = make_recorders(simulation, single, pairs, states_every)
+        recorders = make_recorders(simulation, single, pairs, states_every, by_name=bool(call.path))
         quantities = list_quantities(simulation, recorders)
         swaps: list[Event] = [swap_event(system, plan.swap_interval)] if problem.tempering else []
         tuners = [LadderTuner(system, fixed=problem.shown)] if problem.added else []
@@ -192,7 +199,7 @@ def sample(
     earlier: Attempt | None = None
     while True:
         try:
-            with ranks_of(comm) as ranks, refusing_memory_errors(FEWER_DRAWS):
+            with ranks_of(comm) as ranks, refusing_memory_errors(FEWER_DRAWS), naming_errors(start, starts):
                 return attempt(ranks, earlier)
         except Restart as restart:
             (earlier,) = restart.args

@@ -1,10 +1,14 @@
-"""Targets given as a density rather than an energy."""
+"""A user's function as a target: what it takes, what it returns, and the energy that follows from that."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
+
+from fastmh.compiler.returns import blobs_of, first_entry, nan_as_inf, picking
+from fastmh.compiler.wrappers import reading
+from fastmh.parameters import Parameters
 
 Form = Literal["energy", "log density", "density"]
 # The energy of the smallest float that has all its digits.
@@ -20,6 +24,10 @@ class Function:
 
     function: Callable[..., Any]
     form: Form
+    forbids_nan: bool = False
+    # A run fills in these two: the parts of a state that is a dict, and the shape of the rest of a tuple.
+    parameters: Parameters | None = None
+    blob_shape: tuple[int, ...] | None = None
 
     def __post_init__(self) -> None:
         if not callable(self.function):
@@ -29,11 +37,21 @@ class Function:
 
     def __call__(self, x: Any, *args: Any) -> Any:
         with np.errstate(divide="ignore", invalid="ignore"):
-            return self.as_energy()(x, *args)
+            return self._energy_from(lambda *given: first_entry(self.function(*given)))(x, *args)
+
+    def of_array(self, pick: Callable[[Any], Any] | None = None) -> Callable[..., Any]:
+        """The function, for states as the chains hold them. `pick` takes a part of what it returns."""
+        function = picking(self.function, pick) if pick else self.function
+        return reading(function, self.parameters) if self.parameters else function
+
+    def _value(self) -> Callable[..., Any]:
+        return self.of_array(None if self.blob_shape is None else first_entry)
 
     def as_energy(self) -> Callable[..., Any]:
         """The energy as a plain function, which can be compiled."""
-        function = self.function
+        return self._energy_from(self._value())
+
+    def _energy_from(self, function: Callable[..., Any]) -> Callable[..., Any]:
 
         def of_log_density(x: Any, *args: Any) -> Any:
             return -function(x, *args)
@@ -41,13 +59,24 @@ class Function:
         def of_density(x: Any, *args: Any) -> Any:
             return -np.log(function(x, *args))
 
-        return {"energy": function, "log density": of_log_density, "density": of_density}[self.form]
+        energy = {"energy": function, "log density": of_log_density, "density": of_density}[self.form]
+
+        def without_nan(x: Any, *args: Any) -> Any:
+            return nan_as_inf(energy(x, *args))
+
+        return without_nan if self.forbids_nan else energy
+
+    def as_blobs(self, args: tuple[Any, ...]) -> Callable[[Any], Any]:
+        """The blobs, as an observable."""
+        unknown = np.full(self.blob_shape or (), np.nan)
+        function = self.of_array(lambda result: blobs_of(result, unknown))
+        return lambda x: function(x, *args)
 
     def energy_gradient(
         self, gradient: Callable[..., Any], its_args: tuple[Any, ...], args: tuple[Any, ...]
     ) -> Callable[[Any], Any]:
         """The gradient of the energy, from that of the function."""
-        function = self.function
+        function = self._value()
 
         def of_energy(x: Any) -> Any:
             return gradient(x, *its_args)
@@ -64,6 +93,12 @@ class Function:
 
 def as_function(target: Any) -> Function:
     return target if isinstance(target, Function) else Function(target, "energy")
+
+
+def _in_form(function: Any, form: Form) -> Function:
+    """`from_density(forbid_nan(f))` is `forbid_nan(from_density(f))`."""
+    plain = isinstance(function, Function) and function.form == "energy"
+    return replace(function, form=form) if plain else Function(function, form)
 
 
 def require_no_underflow(target: Any, energies: Any) -> None:
@@ -88,7 +123,7 @@ def from_log_density(function: Callable[..., Any]) -> Function:
     >>> from_log_density(lambda x: -0.5 * x**2)(2.0)
     2.0
     """
-    return Function(function, "log density")
+    return _in_form(function, "log density")
 
 
 def from_density(function: Callable[..., Any]) -> Function:
@@ -99,4 +134,19 @@ def from_density(function: Callable[..., Any]) -> Function:
     >>> float(from_density(lambda x: np.exp(-x))(3.0))
     3.0
     """
-    return Function(function, "density")
+    return _in_form(function, "density")
+
+
+def forbid_nan(target: Callable[..., Any]) -> Function:
+    """The same target, with a state forbidden where it gives NaN, as in a hand-written loop.
+
+    `target` is an energy function, `from_log_density(f)` or `from_density(f)`.
+
+    Examples
+    --------
+    >>> forbid_nan(lambda x: x - np.log(x))(-1.0)
+    inf
+    """
+    if not callable(target):
+        raise ValueError(f"forbid_nan needs a function, not {target!r:.80}; for a model, wrap its functions")
+    return replace(as_function(target), forbids_nan=True)

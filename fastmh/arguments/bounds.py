@@ -9,6 +9,7 @@ import numpy as np
 
 from fastmh.inputs import numeric_array, require_unmasked
 from fastmh.labels import axis_labels, by_label, same_labels, says_nothing, taken
+from fastmh.plan.mistakes import WALKERS
 
 SPELLINGS = "give (low, high), a list with a (low, high) for each coordinate, or SciPy's Bounds"
 
@@ -65,7 +66,8 @@ def as_low_and_high(bounds: Any, starts: np.ndarray, names: Sequence[Any]) -> An
     if pairs is not None and not (sides and _means_sides(bounds, _sides(*sides), pairs, starts, names)):
         return pairs
     if not sides:
-        raise ValueError(f"bounds has {len(items)} entries, and the state has shape {shape}; {SPELLINGS}")
+        hint = f". {WALKERS}" if shape[1:] == (len(items),) else f"; {SPELLINGS}"
+        raise ValueError(f"bounds has {len(items)} entries, and the state has shape {shape}{hint}")
     plain = all(
         side is item and (side is None or not _has_none(side))
         for side, item in zip(sides, items, strict=True)

@@ -138,6 +138,7 @@ class Call:
             "move": fingerprint(problem.moves),
             "acceptance": problem.rule.name.lower(),
             "rng": str(problem.seed),
+            "names": [problem.parameters.names, problem.parameters.shapes] if problem.parameters else None,
         }
 
     def require_room(self, simulation: Simulation, copies: int, draws: int = 0, each: int = 0) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from fastmh.arguments.args import Taker, read_args
 from fastmh.arguments.bounds import as_low_and_high
+from fastmh.arguments.names import chain_by_chain, with_names
 from fastmh.backend.threads import Team
 from fastmh.core.accept import rule_named
 from fastmh.core.problem import Problem
@@ -26,10 +27,12 @@ def _starts(start: Any, starts: Any, chains: int | None) -> tuple[list[Any] | No
     if start is not None:
         raise ValueError("give start (one state for all chains) or starts (one per chain), not both")
     require_memory(200 * operator.length_hint(starts), "starts", "give fewer")
+    if isinstance(starts, Mapping):
+        starts = chain_by_chain(starts)
     if axis_labels(starts := dims_first(starts, "chain")):
         # Iterating over a DataFrame would give the labels of its columns.
         starts = [taken(starts, 0, row) for row in range(len(starts))]
-    states = list(starts) if np.iterable(starts) and not isinstance(starts, Mapping) else []
+    states = list(starts) if np.iterable(starts) else []
     if not states:
         raise ValueError(f"starts={starts!r} must hold one state per chain; for a single state use start")
     if chains not in (None, len(states)):
@@ -99,6 +102,7 @@ def make_problem(
     starts: Any = None,
     chains: Any = None,
     args: Any = (),
+    names: Any = None,
     move: Any = None,
     acceptance: Any = "metropolis",
     threads: Any = 1,
@@ -120,4 +124,4 @@ def make_problem(
         team=Team(whole_number("threads", threads)),
         **fields,
     )
-    return _aligned(problem)
+    return _aligned(with_names(problem, names))

@@ -8,6 +8,7 @@ import numpy as np
 
 from fastmh.backend.threads import Team
 from fastmh.core.accept import Rule
+from fastmh.parameters import Parameters
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,9 @@ class Problem:
     moves: list[Any] | None = None
     args: tuple[Any, ...] = ()
     bounds: Any = None
+    parameters: Parameters = field(
+        default_factory=Parameters
+    )  # the names of a function's coordinates, if any
     tempering: bool = False
     # How many of the last temperatures fastmh has added. They are not recorded, and raise no errors.
     added: int = 0

@@ -184,14 +184,16 @@ class System:
         return energy_error(energy, self.state_of(block, lane), self.slots.chain[block, lane], what)
 
 
-def energy_error(energy: float, state: Any, chain: int, what: str = "the state") -> EnergyError:
+def energy_error(
+    energy: float, state: Any, chain: int, what: str = "the state", hint: str = ""
+) -> EnergyError:
     with np.printoptions(threshold=20):
         where = f"{what} {state} of chain {chain}"
     if energy == math.inf:
         return EnergyError(f"{where} is forbidden: its energy is inf; give a start that is allowed", state)
     return EnergyError(
         f"the energy is {'NaN' if math.isnan(energy) else energy} at {where}. To mark a forbidden state, "
-        "return an energy of np.inf (a log density of -np.inf, a density of 0), or give bounds.",
+        f"return an energy of np.inf (a log density of -np.inf, a density of 0), or give bounds.{hint}",
         state,
     )
 

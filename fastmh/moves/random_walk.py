@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,9 +28,9 @@ class RandomWalk(Move):
 
     Parameters
     ----------
-    scale : float, array or None
-        The step's standard deviation, as a number or one per coordinate, or its covariance matrix. It is
-        never changed. None learns the scale and covariance in warm-up.
+    scale : float, array, dict or None
+        The step's standard deviation, as a number or one per coordinate or named parameter, or its
+        covariance matrix. It is never changed. None learns the scale and covariance in warm-up.
     shape : {"uniform", "normal"}
         The distribution of each coordinate's step. Uniform steps cost less and mix as well.
 
@@ -46,7 +47,7 @@ class RandomWalk(Move):
         require_choice("shape", self.shape, ("uniform", "normal"))
         # A run puts a labelled scale in the order of its start.
         self._labelled_scale = copy.deepcopy(self.scale) if axis_labels(self.scale) else None
-        if self.scale is not None:
+        if self.scale is not None and not isinstance(self.scale, Mapping):
             self.scale = finite_array("scale", self.scale)
             if self.scale.size == 0 or (self.scale.ndim < 2 and np.any(self.scale <= 0)):
                 raise ValueError(f"scale={self.scale} must be positive")

@@ -24,15 +24,16 @@ def plan_for(problem: Problem) -> Plan:
 
         return plan_particles(problem)
     from fastmh.plan.functions import plan_function
+    from fastmh.plan.mistakes import planned
 
     if isinstance(target, models.Model):
-        return plan_function(dataclasses.replace(problem, target=target.energy))
+        return planned(plan_function, dataclasses.replace(problem, target=target.energy))
     if isinstance(target, type) or not callable(target):
         raise ValueError(
             f"target={target!r:.80} must be an energy function, or a model such as "
             "fastmh.models.Ising(lattice)"
         )
-    return plan_function(problem)
+    return planned(plan_function, problem)
 
 
 def simulation_for(problem: Problem) -> Simulation:

@@ -123,7 +123,7 @@ class OwnStates:
         examples, rises = zip((self.example(), 0.0), *self._proposals(TRIALS // 2), strict=True)
         target, further = as_function(problem.target), []
         if gets_tuple := self._target_gets_tuple(target, examples, rises):
-            whole = Function(of_arrays(target.function, problem.args), target.form)
+            whole = dataclasses.replace(target, function=of_arrays(target.function, problem.args))
             problem = dataclasses.replace(problem, target=whole, args=())
             further = [as_given(array[0]) for array in self.bookkeeping]
         energy = Energy(problem, starts, lanes, further)

@@ -76,9 +76,7 @@ class Analysis:
             if modulus:
                 quantity = replace(quantity, sources=[[Mapped(np.abs, one)] for (one,) in quantity.sources])
             found = self._evaluate(quantity)
-            self._named[what, modulus] = [
-                with_drift(self.record, one) if what == "states" else one for one in found
-            ]
+            self._named[what, modulus] = [with_drift(self.record, what, one) for one in found]
         return self._named[what, modulus]
 
     def derive(self, function: Callable[..., Any], what: Sequence[Any]) -> list[Estimate]:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastmh import store
+from fastmh.parameters import Parameters
 from fastmh.store.files import CHECKPOINT, damaged, is_count
 
 
@@ -18,7 +19,7 @@ class Annealed:
     best_state, best_energy
         The lowest state that any chain was in after any step, and its energy, recomputed from scratch.
     final, energy : ndarray
-        Each chain's last state and its energy.
+        Each chain's last state and its energy. If the start is a dict, so are `best_state` and `final`.
     temperature : ndarray
         The temperature of each step.
     seed : int
@@ -29,7 +30,7 @@ class Annealed:
 
     best_state: Any = field(repr=False)
     best_energy: float
-    final: np.ndarray = field(repr=False)
+    final: Any = field(repr=False)
     energy: np.ndarray = field(repr=False)
     temperature: np.ndarray = field(repr=False)
     seed: int
@@ -48,6 +49,8 @@ def stored_annealing(stored: store.Stored) -> Annealed:
             is_count(steps) and steps <= len(schedule) and final.shape == (*energy.shape, *best_state.shape)
         ):
             raise ValueError("its sizes do not agree")
+        parameters = Parameters(**stored.checkpoint.header.get("parameters", {}))
+        best_state, final = parameters.as_given(best_state), parameters.as_given(final)
     except (LookupError, TypeError, ValueError, OverflowError) as error:
         raise damaged(stored.root, f"{CHECKPOINT} does not describe an annealing ({error!r})") from error
     return Annealed(best_state, best_energy, final, energy, schedule[:steps], seed, steps == len(schedule))

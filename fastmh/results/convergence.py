@@ -43,10 +43,6 @@ def measured_names(record: Record) -> list[str]:
     return ["energy", *(name for name in record.draws if name not in skipped)]
 
 
-def component_label(name: str, shape: tuple[int, ...], component: int) -> str:
-    return f"{name}[{', '.join(map(str, np.unravel_index(component, shape)))}]" if shape else name
-
-
 def judge(record: Record, min_ess: float | None) -> Verdict:
     """Judge a run by its effective sample size and R-hat, its stuck chains and its round trips.
 
@@ -54,7 +50,7 @@ def judge(record: Record, min_ess: float | None) -> Verdict:
     quantities once it has a doubt. The verdict's ``ess`` then speaks only of what it saw.
     """
     record = without_drift(record, "the internal coordinates")
-    about = record.about
+    about, component_label = record.about, record.named.label
     draws = record.draws["energy"].shape[2]
     if draws < LEAST_DRAWS:
         return Verdict(False, 0.0, math.inf, [f"{draws} draws per chain are too few to judge."])

@@ -40,14 +40,16 @@ def without_drift(record: Record, name: str = "states") -> Record:
     if not record.about.free or "states" not in record.draws:
         return record
     draws: dict[str, Any] = {key: each for key, each in record.draws.items() if key != "states"}
-    return replace(record, about=replace(record.about, free=[]), draws=draws | {name: _Internal(record)})
+    about = replace(record.about, free=[], parameters={})
+    return replace(record, about=about, draws=draws | {name: _Internal(record)}, parameters={})
 
 
-def with_drift(record: Record, states: Estimate) -> Estimate:
-    """The estimate of the states, in which a coordinate that drifts has no mean to find."""
-    if not record.about.free:
+def with_drift(record: Record, name: str, states: Estimate) -> Estimate:
+    """The estimate of a quantity. Among the states, a coordinate that drifts has no mean to find."""
+    if not record.about.free or not (name == "states" or name in record.parameters):
         return states
     moved = drifting(record.about.free, record.draws["states"].shape[3:])
+    moved = moved if name == "states" else record.named.split(moved)[name]
     unknown = {"error": np.inf, "ess": np.nan, "tau": np.inf, "rhat": np.nan}
     fields: Any = {key: np.where(moved, each, getattr(states, key))[()] for key, each in unknown.items()}
     return replace(states, **fields, _drifts=moved)
@@ -58,8 +60,8 @@ def drift_notes(record: Record) -> list[str]:
     if not free:
         return []
     shape = record.draws["states"].shape[3:] if "states" in record.draws else record.final().shape[2:]
-    places = np.argwhere(drifting(free, shape))
-    names = [f"states{place.tolist() or ''}" for place in places[:_MOST_NAMED]]
+    places = np.flatnonzero(drifting(free, shape))
+    names = [record.named.label("states", shape, int(place)) for place in places[:_MOST_NAMED]]
     listed = ", ".join(names) + (
         f" and {len(places) - len(names):,} more" if len(places) > len(names) else ""
     )

@@ -4,19 +4,20 @@ import math
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from fastmh.errors import ConvergenceWarning
-from fastmh.inputs import any_array, require_unmasked
+from fastmh.inputs import any_array, real_view, require_unmasked
 from fastmh.labels import dims_first
 from fastmh.memory import require_memory
 from fastmh.results.autocorrelation import error_and_ess, handful_allowance, variance_of_mean
 from fastmh.results.blocks import Blocks, blocking, reduce_series
 from fastmh.results.notation import with_error
 from fastmh.results.series import Series
+from fastmh.results.spread import Spread, quantiles, stacked_spread
 from fastmh.results.unseen import Powers, Seen, Unseen
 from fastmh.store import StoredArray
 
@@ -24,6 +25,7 @@ REPLICATES = 1000
 _UNITS = 64  # that the bootstrap resamples
 # Beyond these the error of the error is as large as the error, which is then mostly too small.
 LEAST_ESS, WORST_RHAT = 20, 1.3
+_NO_DRAWS = "it is a function of means, and has no draws. For how well it is known, see error and replicates"
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,8 @@ class Estimate:
         The effective sample size for the mean, and the draws per effective sample (1 if uncorrelated).
     rhat
         Split R-hat, the worse of that for location and that for scale.
+    sd
+        The standard deviation of the draws. Unlike the error, it does not shrink as the run grows.
     replicates
         Block-bootstrap values, ``(replicate, ...)``, drawn jointly for all estimates of one result.
 
@@ -81,6 +85,7 @@ class Estimate:
     # One part for each temperature.
     _parts: Sequence[tuple[Resampling, np.ndarray]] = field(default=())
     _drifts: Any = False  # which components have no mean, however long the run
+    _spread: Spread | None = None  # a function of means has none
 
     @property
     def _too_short(self) -> bool:
@@ -91,6 +96,22 @@ class Estimate:
         scatter = np.concatenate([resampling.scatter(units) for resampling, units in self._parts], axis=1)
         error = np.where(np.isfinite(self.error), self.error, np.nan)
         return self.value + error * scatter.reshape(REPLICATES, *np.shape(self.value))
+
+    @cached_property
+    def sd(self) -> Any:
+        if self._spread is None:
+            raise AttributeError(f"this estimate has no sd: {_NO_DRAWS}")
+        return np.array(self._spread.sd())[()]
+
+    def quantile(self, q: Any) -> Any:
+        """The value that a fraction ``q`` of the draws lie below. An array of fractions adds first axes."""
+        if self._spread is None:
+            raise ValueError(f"this estimate has no quantiles: {_NO_DRAWS}")
+        fractions = real_view("q", q).astype(float)
+        if not np.all((fractions >= 0) & (fractions <= 1)):
+            raise ValueError(f"q={q!r} must lie from 0 to 1, as 0.84 does for the 84th percentile")
+        found = self._spread.quantiles(fractions.ravel())
+        return found.reshape((*fractions.shape, *np.shape(self.value)))[()]
 
     def __float__(self) -> float:
         return float(self.value)
@@ -139,7 +160,9 @@ def mean_of(series: Series, resampling: Resampling, unseen: Unseen, name: str | 
         error *= handful_allowance(blocks.deviations, lambda: unseen.tau * ess / blocks.draws)
         error = np.hypot(error, np.multiply(*unseen.excitation(_seen(blocks), Powers(name))))
     value = blocks.mean.reshape(blocks.shape)
-    return assemble(value, error, ess, blocks.rhat, blocks.draws, blocks.deviations, resampling)
+    found = assemble(value, error, ess, blocks.rhat, blocks.draws, blocks.deviations, resampling)
+    sd = np.sqrt(blocks.variance).reshape(blocks.shape)
+    return replace(found, _spread=Spread(lambda: sd, partial(quantiles, [series])))
 
 
 def function_of_means(
@@ -204,7 +227,9 @@ def stacked(estimates: Sequence[Estimate]) -> Estimate:
     """Estimates at several temperatures as one, with a first axis over them."""
     fields = ("value", "error", "ess", "rhat", "tau")
     arrays = {name: np.array([getattr(one, name) for one in estimates]) for name in fields}
-    return replace(estimates[0], **arrays, _parts=[part for one in estimates for part in one._parts])
+    spreads = [one._spread for one in estimates if one._spread]
+    parts = [part for one in estimates for part in one._parts]
+    return replace(estimates[0], **arrays, _parts=parts, _spread=stacked_spread(spreads) if spreads else None)
 
 
 def warn_if_unknown(result: Estimate, what: str) -> Estimate:

@@ -15,8 +15,8 @@ def to_datatree(record: Record) -> Any:
     except ImportError as error:
         raise ImportError("to_arviz() needs xarray and ArviZ: install fastmh's arviz extra") from error
 
-    about, energy = record.about, record.draws["energy"]
-    labels = _labels(record.draws)
+    about, energy, quantities = record.about, record.draws["energy"], record.by_name(record.draws)
+    labels = _labels(quantities)
     # An axis gives way to a quantity of the same name.
     temperature_axis = _unlike("temperature", labels.values())
 
@@ -31,7 +31,7 @@ def to_datatree(record: Record) -> Any:
         return array.squeeze(temperature_axis, drop=True) if about.mode == "single" else array
 
     groups = {"posterior": xarray.Dataset(attrs={"inference_library": "fastmh", "seed": str(about.seed)})}
-    for name, draws in record.draws.items():
+    for name, draws in quantities.items():
         # ArviZ needs one number of chains and one of draws in a group.
         group = "posterior" if draws.shape[1:3] == energy.shape[1:3] else f"posterior_{labels[name]}"
         array = labelled(np.asarray(draws), name).assign_attrs(long_name=name)

@@ -100,6 +100,11 @@ class Histograms:
         totals = logsumexp(logs, axis=1, b=self.counts)
         return np.exp(logs - totals[:, None]), totals - self.origin / temperatures
 
+    def bins_of_draws(self, every: int) -> np.ndarray:
+        """The bin of every so many draws, as a flattened (temperature, chain, draw)."""
+        kept = [np.asarray(series[:, every - 1 :: every]) for series in self._energies]
+        return np.searchsorted(self._edges, np.ravel(kept), side="right") - 1
+
     def weighted_sums(
         self, sources: Sequence[Series] | None, weights: np.ndarray, every: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:

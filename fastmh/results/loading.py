@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastmh import store
+from fastmh.parameters import are_parameters
 from fastmh.results.annealed import Annealed, stored_annealing
 from fastmh.results.drift import are_directions
 from fastmh.results.record import About, Record
@@ -117,6 +118,7 @@ _VALID: dict[str, Callable[[Any], bool]] = {
         ("doubts", "symmetric", "conserved", "retired"), _is_list_of(lambda value: isinstance(value, str))
     ),
     "free": are_directions,
+    "parameters": are_parameters,
     "pressure": lambda value: value is None or _is_number(value),
     "ground_energy": lambda value: value is None or type(value) is float,
     "excitations": lambda value: (
@@ -159,8 +161,15 @@ def _check_shapes(
     require(len(about.temperatures) == temperatures, "temperatures")
     require(about.mode != "single" or temperatures == 1, "mode")
     require(about.pressure is None or "box" in draws, "pressure")
+    parts = dict(zip(*(about.parameters.get(key, ()) for key in ("names", "shapes")), strict=True))
+    for name, shape in parts.items() if about.states_every else ():
+        require(name in draws and draws[name].shape[3:] == tuple(shape), f"draws of {name!r}")
     for name, array in (draws | counters).items():
-        kept = count // about.states_every if name == "states" and about.states_every else count
+        kept = (
+            count // about.states_every
+            if (name == "states" or name in parts) and about.states_every
+            else count
+        )
         shapes = [(temperatures, each, kept) for each in (chains, chains // 2)]
         require(array.shape[:3] in shapes, f"count of {name!r}")
         require(name in draws or array.shape == (temperatures, chains, count), f"count of {name!r}")

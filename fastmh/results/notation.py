@@ -24,3 +24,22 @@ def with_error(value: float, error: float) -> str:
     if last <= 0 and leading >= -4:
         return f"{value:z.{-last}f}({digits})"
     return f"{value / 10.0**leading:z.{leading - last}f}({digits})e{leading:+03d}"
+
+
+def with_interval(low: float, middle: float, high: float) -> str:
+    """A value with its distances to two others, to two digits of the smaller.
+
+    Examples
+    --------
+    >>> with_interval(1.912, 2.0341, 2.18), with_interval(3e-7, 4e-7, 6.5e-7)
+    ('2.03 +0.15 -0.12', '(4.0 +2.5 -1.0)e-07')
+    """
+    gaps = [gap for gap in (high - middle, middle - low) if gap > 0]
+    if not gaps:
+        return f"{middle:.6g}"
+    last, leading = math.floor(math.log10(min(gaps))) - 1, math.floor(math.log10(max(abs(middle), *gaps)))
+    power = 0 if last <= 1 and leading >= -3 else leading
+    value, up, down = (
+        f"{x / 10.0**power:z.{max(0, power - last)}f}" for x in (middle, high - middle, middle - low)
+    )
+    return f"({value} +{up} -{down})e{power:+03d}" if power else f"{value} +{up} -{down}"

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from fastmh.parameters import Parameters
 from fastmh.results.analysis import Analysis
 from fastmh.results.autocorrelation import autocovariance
-from fastmh.results.convergence import component_label, measured_names
+from fastmh.results.convergence import measured_names
+from fastmh.results.corner import corner
 from fastmh.results.estimates import Estimate, stacked
 from fastmh.results.pictures import draw_state
 from fastmh.results.record import Record
@@ -18,6 +20,9 @@ from fastmh.results.summary import headline_estimates, title
 
 _FEW = 4  # components of a quantity that are each shown
 _MOST_ROWS = 8
+_MOST_IN_CORNER = 10  # coordinates
+# Users' names are text, whatever dollar signs they hold.
+_STYLE: Any = {"text.parse_math": False, "axes.titlesize": "medium"}
 _CHAINS, _TRACE, _DRAWS = 4, 1000, 20_000  # chains and points in a trace, and draws read from each chain
 
 Panel = Callable[[Any, Any], Any]  # draws into a cell of a figure, and returns its axes
@@ -33,6 +38,12 @@ def plot(analysis: Analysis, final: Callable[[], np.ndarray]) -> Any:
     record, about = analysis.record, analysis.record.about
     if not record.draws["energy"].size:
         raise ValueError("this result has no draws to plot yet")
+    heading = title(record) + ("" if about.converged else ", not converged")
+    if draws := _corner_draws(record):
+        with pyplot.rc_context(_STYLE):
+            figure = corner(pyplot, draws)
+            figure.suptitle(heading, fontsize="small")
+        return figure
     ends = sorted({int(np.argmin(about.temperatures)), int(np.argmax(about.temperatures))})
     pictured = ends if about.kind in ("spins", "particles") else []
     panels: list[Panel] = [partial(_state, record, row, final()[row, 0]) for row in pictured]
@@ -44,16 +55,27 @@ def plot(analysis: Analysis, final: Callable[[], np.ndarray]) -> Any:
         panels += _scan_panels(analysis)
     tops = [panels[first : first + 3] for first in range(0, len(panels), 3)]
     heights = [3.2] * len(tops) + [1.7] * len(rows)
-    # Users' names are text, whatever dollar signs they hold.
-    with pyplot.rc_context({"text.parse_math": False, "axes.titlesize": "medium"}):
+    with pyplot.rc_context(_STYLE):
         figure = pyplot.figure(figsize=(11, sum(heights) + 0.4), layout="constrained")
         grid = figure.add_gridspec(len(heights), 6, height_ratios=heights)
         for number, row in enumerate(tops + rows):
             width = 2 if about.mode != "single" else 6 // len(row)
             for place, panel in enumerate(row):
                 panel(figure, grid[number, place * width : (place + 1) * width])
-        figure.suptitle(title(record) + ("" if about.converged else ", not converged"), fontsize="medium")
+        figure.suptitle(heading, fontsize="medium")
     return figure
+
+
+def _corner_draws(record: Record) -> dict[str, np.ndarray]:
+    """The draws of each coordinate by its label, if a corner plot suits the run."""
+    shape = tuple(record.named.state_shape)
+    if not record.parameters or record.about.mode != "single" or not 1 < math.prod(shape) <= _MOST_IN_CORNER:
+        return {}
+    states = narrow(record.draws["states"], 0)
+    return {
+        record.named.label("states", shape, i): _Component(states, i).spread_out().ravel()
+        for i in range(math.prod(shape) if states.size else 0)
+    }
 
 
 def _panel(draw: Callable[..., Any], *arguments: Any) -> Panel:
@@ -67,8 +89,11 @@ def _state(record: Record, row: int, state: np.ndarray, figure: Any, cell: Any) 
 
 def _single_panels(analysis: Analysis) -> tuple[list[Panel], list[list[Panel]]]:
     record, overviews, rows = analysis.record, [], []
-    for name in measured_names(record):
-        series, (found,) = narrow(record.draws[name], 0), analysis.estimate(name)
+    quantities = {name: record.draws[name] for name in measured_names(record)}
+    for name, draws in (
+        record.by_name(quantities) if len(record.parameters) < _MOST_ROWS else quantities
+    ).items():
+        series, (found,) = narrow(draws, 0), analysis.estimate(name)
         shape, tau = series.shape[2:], np.fmin(np.ravel(found.tau), math.prod(series.shape[:2]))
         if not series.size or (record.about.kind == "particles" and name == "box"):  # the density shows it
             continue
@@ -82,7 +107,7 @@ def _single_panels(analysis: Analysis) -> tuple[list[Panel], list[list[Panel]]]:
         elif name == "states" and len(tau) > 1:
             overviews.append(_panel(_joint, series))
         for component in shown:
-            label, values = component_label(name, shape, component), _Component(series, component)
+            label, values = record.named.label(name, shape, component), _Component(series, component)
             if name != "energy" and record.about.kind == "particles" and not np.ravel(found.error)[component]:
                 continue  # a fixed density
             correlation = _panel(_autocorrelation, values, tau[component])
@@ -147,7 +172,7 @@ def _joint(axes: Any, series: Series) -> None:
     x, y = (_Component(series, component).spread_out().ravel() for component in (0, 1))
     stride = -(-x.size // 8000)
     axes.scatter(x[::stride], y[::stride], s=4, alpha=0.25, linewidths=0, rasterized=True)
-    names = [component_label("states", series.shape[2:], component) for component in (0, 1)]
+    names = [Parameters().label("states", series.shape[2:], component) for component in (0, 1)]
     axes.set(xlabel=names[0], ylabel=names[1], box_aspect=1)
 
 
@@ -221,7 +246,7 @@ def _against_temperature(
     x = temperatures[order]
     values, errors = (array[order].reshape(len(x), -1).T for array in (value, error))
     for component, (y, bars) in enumerate(zip(values, errors, strict=True)):
-        label = component_label("", shape, component)
+        label = Parameters().label("", shape, component)
         axes.errorbar(x, y, _bars(bars), fmt="o-", markersize=3, linewidth=1, capsize=2, label=label)
     if (unknown := np.isinf(errors)).any():
         axes.plot(np.broadcast_to(x, values.shape)[unknown], values[unknown], "rx", label="error unknown")

@@ -42,11 +42,13 @@ def recorded(record: Record, name: str) -> Any:
     """The draws of a recorded quantity, with their temperature axis."""
     if name in record.draws:
         return record.draws[name]
-    if name == "states":
+    if name in record.parameters:
+        return record.parameters[name]
+    if name == "states" or name in record.named.names:
         raise ValueError("this run kept no states. Pass keep_states=True to sample, or use result.final")
     if name in derived_names(record):
         raise ValueError(f"{name!r} is derived from means, and has no draws. Use result.estimate({name!r})")
-    known = ", ".join(map(repr, [*record.draws, *derived_names(record)]))
+    known = ", ".join(map(repr, [*record.draws, *record.parameters, *derived_names(record)]))
     raise ValueError(f"this result has no quantity {name!r}. It has {known}")
 
 
@@ -69,8 +71,9 @@ def resolve(record: Record, what: Any, reweighted: bool = False) -> Quantity:
     if reweighted and what == "pressure" and record.about.kind == "particles":
         return _pressure(record)
     if what not in derived_names(record):
-        recorded(record, what)  # or say why it is not
-        return Quantity([[steadied(record, what, row)] for row in rows], None, [Powers(what)])
+        draws = recorded(record, what)  # or say why it is not
+        found = [steadied(record, what, row) if what == "energy" else narrow(draws, row) for row in rows]
+        return Quantity([[series] for series in found], None, [Powers(what)])
     about = record.about
     if what == "specific_heat":
         name = "energy" if about.pressure is None else None

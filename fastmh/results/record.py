@@ -1,12 +1,15 @@
 """What a run leaves behind, as plain data. The driver and the store both make one of these."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
 from fastmh.free_directions import Direction
+from fastmh.parameters import Parameters
+from fastmh.store import joined
 
 # By kind of target and name: the number of a recorded quantity's definition, where that is not 1. Raise it
 # when the quantity comes to mean something else, so that a store's old values are never mixed with new ones.
@@ -51,6 +54,7 @@ class About:
     # The `DEFINITIONS` of the draws, and the quantities that a later build no longer records as they were.
     definitions: dict[str, int] = field(default_factory=dict)
     retired: list[str] = field(default_factory=list)
+    parameters: dict[str, Any] = field(default_factory=dict)  # the fields of `Parameters`, if there are names
     # "compile_seconds", "warmup_seconds", "sampling_seconds", "proposals", "steps", "route", "moves"
     # (a list of dicts, each with "name", "acceptance" by temperature, and what was tuned).
     # After another build, also "retuning_steps", and that build's own info as "earlier".
@@ -77,3 +81,26 @@ class Record:
     counters: Mapping[str, Any] = field(default_factory=dict)
     # The draws that retired quantities had. They stop early, and nothing is estimated from them.
     retired: Mapping[str, Any] = field(default_factory=dict)
+    # The draws of each named parameter. They are parts of "states", and whichever is given makes the other.
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not self.named or self.parameters:
+            return
+        if self.named.names[0] in self.draws:
+            self.parameters = {name: self.draws[name] for name in self.named.names}
+            others = {name: each for name, each in self.draws.items() if name not in self.parameters}
+            self.draws = others | {"states": joined(self.named, self.parameters)}
+        elif "states" in self.draws:
+            self.parameters = self.named.split(self.draws["states"])
+
+    @cached_property
+    def named(self) -> Parameters:
+        return Parameters(**self.about.parameters)
+
+    def by_name(self, names: Iterable[str]) -> dict[str, Any]:
+        """The draws of these quantities, with the named parameters in the place of the states."""
+        parts = (
+            (self.parameters if name == "states" else None) or {name: self.draws[name]} for name in names
+        )
+        return {name: draws for part in parts for name, draws in part.items()}

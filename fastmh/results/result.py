@@ -29,7 +29,7 @@ class Result:
     """The draws of a run, and what can be estimated from them.
 
     Arrays are ``(chain, draw, ...)``. With several temperatures they gain a first axis, in the order given,
-    and so do estimates. ``result[name]`` holds the draws of an observable.
+    and so do estimates. ``result[name]`` holds the draws of an observable or a named parameter.
 
     Examples
     --------
@@ -61,16 +61,16 @@ class Result:
         return self._shown(recorded(self._record, name))
 
     def __contains__(self, name: str) -> bool:
-        return name in self._record.draws
+        return name in self.names
 
     @property
     def names(self) -> list[str]:
-        """The recorded quantities."""
-        return list(self._record.draws)
+        """The recorded quantities, and the named parameters that the states hold."""
+        return [*self._record.draws, *self._record.parameters]
 
     @property
     def states(self) -> Any:
-        """The recorded states."""
+        """The recorded states. The entries of a dict lie end to end along the last axis."""
         return self["states"]
 
     @property
@@ -79,9 +79,9 @@ class Result:
         return self["energy"]
 
     @property
-    def final(self) -> np.ndarray:
-        """The last state of each chain."""
-        return self._shown(self._unpacked_final)
+    def final(self) -> Any:
+        """The last state of each chain: an array, or a dict of arrays if the start is a dict."""
+        return self._record.named.as_given(self._shown(self._unpacked_final))
 
     @cached_property
     def _unpacked_final(self) -> np.ndarray:
@@ -150,8 +150,9 @@ class Result:
         Parameters
         ----------
         what : str or array_like
-            ``"states"``, ``"energy"``, an observable, ``"specific_heat"``, ``"susceptibility"``,
-            ``"binder"``, or an array shaped like the draws, such as ``result.states**2``.
+            ``"states"``, ``"energy"``, an observable, a named parameter, ``"specific_heat"``,
+            ``"susceptibility"``, ``"binder"``, or an array shaped like the draws, such as
+            ``result.states**2``.
         """
         found = self._joined(self._analysis.estimate(what))
         return warn_if_unknown(found, repr(what) if isinstance(what, str) else "the array")
@@ -164,7 +165,7 @@ class Result:
         """
         return warn_if_unknown(self._joined(self._analysis.derive(f, what)), "the derived quantity")
 
-    def independent(self) -> np.ndarray:
+    def independent(self) -> Any:
         """States, pooled as ``(sample, ...)``, two of the longest autocorrelation times apart."""
         stride, known = self._analysis.independent_stride()
         if not known:
@@ -172,7 +173,8 @@ class Result:
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         states = self._record.draws["states"]
         kept = np.array(states[:, :, (states.shape[2] - 1) % stride :: stride])
-        return self._shown(kept.reshape(len(kept), kept.shape[1] * kept.shape[2], *kept.shape[3:]))
+        pooled = kept.reshape(len(kept), kept.shape[1] * kept.shape[2], *kept.shape[3:])
+        return self._record.named.as_given(self._shown(pooled))
 
     def at(self, temperature: float) -> "Result":
         """The ordinary result at one of the temperatures."""
@@ -197,7 +199,8 @@ class Result:
             **{name: whole.extras[name][one] for name in ("acceptance_rate", *counters)},
         }
         retired = {name: narrow(array, one) for name, array in whole.retired.items()}
-        record = Record(about, draws, lambda: whole.final()[one], extras, counters, retired)
+        named = {name: narrow(array, one) for name, array in whole.parameters.items()}
+        record = Record(about, draws, lambda: whole.final()[one], extras, counters, retired, named)
         # The doubts may be about other temperatures. But judging again would lose those that no draw shows.
         in_doubt = about.finished and not about.converged and "doubts_last" not in about.info
         if self._about.mode == "scan" and in_doubt:
@@ -227,7 +230,7 @@ class Result:
         return Reweighted(self._analysis, temperatures)
 
     def plot(self) -> Any:
-        """A matplotlib figure that suits the target."""
+        """A matplotlib figure that suits the target: for a few named parameters, a corner plot."""
         from fastmh.results.plots import plot
 
         return plot(self._analysis, lambda: self._unpacked_final)

@@ -23,7 +23,8 @@ from fastmh.results.estimates import (
 )
 from fastmh.results.histograms import Histograms
 from fastmh.results.quantities import Quantity, enthalpy, resolve
-from fastmh.results.series import Series
+from fastmh.results.series import Mapped, Series, rough_mean
+from fastmh.results.spread import Spread, quantiles
 from fastmh.results.unseen import Seen, Unseen
 
 _LEAST_COVER = 50  # effective samples behind a temperature
@@ -93,11 +94,20 @@ class Reweighted:
 
     def estimate(self, what: Any) -> Estimate:
         """As `Result.estimate`. ``what`` may also be ``"log_partition"``."""
-        if isinstance(what, str) and what == "log_partition" and what not in self._record.draws:
+        if (
+            isinstance(what, str)
+            and what == "log_partition"
+            and what not in {*self._record.draws, *self._record.parameters}
+        ):
             found = self._log_partition
         else:
-            found = self._evaluate(resolve(self._record, what, reweighted=True), vectorized=True)
-            found = with_drift(self._record, found) if isinstance(what, str) and what == "states" else found
+            quantity = resolve(self._record, what, reweighted=True)
+            found = self._evaluate(quantity, vectorized=True)
+            if quantity.formula is None:
+                sources = tuple(series for (series,) in quantity.sources)
+                spread = Spread(partial(self._sd, sources), partial(self._quantiles, sources))
+                found = replace(found, _spread=spread)
+            found = with_drift(self._record, what, found) if isinstance(what, str) else found
         return warn_if_unknown(found, "the reweighted quantity")
 
     def derive(self, f: Callable[..., Any], *what: Any) -> Estimate:
@@ -119,10 +129,30 @@ class Reweighted:
                 )
         return self._assemble(found, missed)
 
+    def _shown(self, values: np.ndarray, axis: int) -> np.ndarray:
+        return values if np.ndim(self.temperature) else values.squeeze(axis)
+
+    def _sd(self, sources: tuple[Series, ...]) -> np.ndarray:
+        origin = rough_mean(sources[0])
+        mean, square = (
+            self._means(tuple(Mapped(lambda x, n=n: (x - origin) ** n, series) for series in sources))[0]  # type: ignore[misc]
+            for n in (1, 2)
+        )
+        return self._shown(np.sqrt(np.maximum(square - mean**2, 0)), 0)
+
+    def _quantiles(self, sources: tuple[Series, ...], probabilities: np.ndarray) -> np.ndarray:
+        bins = self._histograms.bins_of_draws(self._every(sources[0]))
+        found = [quantiles(sources, probabilities, weights[bins]) for weights in self._weights]
+        return self._shown(np.stack(found, axis=1), 1)
+
+    def _every(self, series: Series) -> int:
+        """It has a value at every so many draws."""
+        return 1 if series.shape[1] == self._histograms.draws else max(1, self._record.about.states_every)
+
     def _means(self, sources: tuple[Series, ...]) -> tuple[np.ndarray, np.ndarray]:
         """Means by target temperature, and their block deviations: (target, component, group, block)."""
         histograms, (chains, draws, *shape) = self._histograms, sources[0].shape
-        every = 1 if draws == histograms.draws else max(1, self._record.about.states_every)
+        every = self._every(sources[0])
         if (chains, draws) != (self._record.draws["energy"].shape[1], histograms.draws // every) or not draws:
             raise ValueError(
                 f"a quantity of {chains} chains and {draws} draws cannot be reweighted: each of its values "

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastmh.results.analysis import Analysis
-from fastmh.results.convergence import component_label, measured_names
+from fastmh.results.convergence import measured_names
 from fastmh.results.drift import drift_notes
 from fastmh.results.estimates import Estimate
 from fastmh.results.notation import with_error
@@ -17,6 +17,8 @@ from fastmh.results.wells import Findings
 
 _MOST_ROWS = 12  # for one quantity
 _MOST_COLUMNS = 3  # for one quantity in a scan
+_MOST_NAMES = 40  # with more, the states are shown as one quantity
+_MOST_NAMES_IN_SCAN = 4
 
 
 @dataclass
@@ -52,6 +54,8 @@ def headline_estimates(analysis: Analysis) -> list[tuple[str, list[Estimate]]]:
     """The quantities worth showing, each with its label and its estimate at every temperature."""
     record = analysis.record
     names = measured_names(record)
+    if len(record.parameters) <= (_MOST_NAMES if record.about.mode == "single" else _MOST_NAMES_IN_SCAN):
+        names = list(record.by_name(names))
     if record.about.kind == "particles" and record.about.pressure is None:
         names = [name for name in names if name not in ("box", "density")]  # they are as the user gave them
     if record.about.kind in ("spins", "particles") or record.about.mode != "single":
@@ -82,7 +86,7 @@ def summarize(analysis: Analysis) -> Summary:
     if not draws:
         return Summary(title(record), [], ["There are no draws yet."])
     quantities = headline_estimates(analysis)
-    table = _single_table(quantities) if about.mode == "single" else _scan_table(record, quantities)
+    table = _single_table(record, quantities) if about.mode == "single" else _scan_table(record, quantities)
     notes = _run_notes(record) + drift_notes(record)
     too_short = any(one._too_short for _, estimates in quantities for one in estimates)
     if too_short and any("(?)" in cell for row in table for cell in row[1:]):
@@ -102,8 +106,16 @@ def _rhat(value: float) -> str:
     return ">100" if value > 100 else _number(value, ".3f")
 
 
-def _single_table(quantities: list[tuple[str, list[Estimate]]]) -> list[list[str]]:
-    table = [["", "mean(error)", "ESS", "tau", "R-hat"]]
+def _spreads(record: Record, found: Estimate, component: int) -> list[str]:
+    """A function's draws are often a posterior, whose width must not be mistaken for the mean's error."""
+    if record.about.kind != "function" or found._spread is None:
+        return []
+    drifts = np.broadcast_to(found._drifts, np.shape(found.value)).flat[component]
+    return ["-" if drifts else _number(np.ravel(found.sd)[component], "#.3g").rstrip(".")]
+
+
+def _single_table(record: Record, quantities: list[tuple[str, list[Estimate]]]) -> list[list[str]]:
+    table = [["", "mean(error)", *["sd"] * (record.about.kind == "function"), "ESS", "tau", "R-hat"]]
     for name, (found,) in quantities:
         value, error, ess, tau, rhat = map(
             np.ravel, (found.value, found.error, found.ess, found.tau, found.rhat)
@@ -112,11 +124,11 @@ def _single_table(quantities: list[tuple[str, list[Estimate]]]) -> list[list[str
         if value.size > _MOST_ROWS:
             shown = sorted({0, 1, 2, value.size - 1, int(ess.argmin()), int(rhat.argmax())})
         for i in shown:
-            label = component_label(name, np.shape(found.value), i)
+            label = record.named.label(name, np.shape(found.value), i)
             cells = [_number(ess[i], ",.0f"), _number(tau[i], ",.1f"), _rhat(rhat[i])]
-            table.append([label, with_error(value[i], error[i]), *cells])
+            table.append([label, with_error(value[i], error[i]), *_spreads(record, found, i), *cells])
         if len(shown) < value.size:
-            table.append([f"({value.size - len(shown):,} more, none worse)", "", "", "", ""])
+            table.append([f"({value.size - len(shown):,} more, none worse)", *[""] * (len(table[0]) - 1)])
     return table
 
 
@@ -127,7 +139,9 @@ def _scan_table(record: Record, quantities: list[tuple[str, list[Estimate]]]) ->
         shape = np.shape(estimates[0].value)
         for i in range(math.prod(shape) if math.prod(shape) <= _MOST_COLUMNS else 0):
             cells = [with_error(np.ravel(one.value)[i], np.ravel(one.error)[i]) for one in estimates]
-            columns.append([component_label(name, shape, i), *cells])
+            columns.append([record.named.label(name, shape, i), *cells])
+            if spreads := [cell for one in estimates for cell in _spreads(record, one, i)]:
+                columns.append(["sd", *spreads])
     by_temperature = list(zip(*(estimates for _, estimates in quantities), strict=True))
     ess = [np.fmin.reduce(np.concatenate([np.ravel(one.ess) for one in row])) for row in by_temperature]
     rhat = [np.fmax.reduce(np.concatenate([np.ravel(one.rhat) for one in row])) for row in by_temperature]

@@ -1,5 +1,7 @@
 """The task of `anneal`: a step at each temperature of a schedule, with the moves tuned all the way down."""
 
+from dataclasses import asdict
+
 import numpy as np
 
 from fastmh import store
@@ -49,7 +51,7 @@ class Annealing(Task):
                     arrays["lowest"][None], {"energy": arrays["lowest energy"][None]}, folder=LOWEST
                 )
                 self._cooling.start_at(engine.step)
-                handover.load_last(stored.final[None], {"energy": stored.energy[None]})
+                handover.load_last(arrays["final"][None], {"energy": stored.energy[None]})
         if checkpoint.is_ours:
             engine.restore(state, at_draw=False)
 
@@ -77,13 +79,13 @@ class Annealing(Task):
         if not self._run.ranks.leads:
             return None, {}
         best = int(np.argmin(chains["lowest energy"]))
-        lowest = chains["lowest"][best]
+        lowest, parameters = chains["lowest"][best], simulation.problem.parameters
         found = Annealed(
-            best_state=lowest,
+            best_state=parameters.as_given(lowest),
             best_energy=float(chains["lowest energy"][best])
             if system.reads_bookkeeping
             else system.energy_of(lowest),
-            final=chains["final"],
+            final=parameters.as_given(chains["final"]),
             energy=chains["final energy"],
             temperature=self._schedule[: state.step],
             seed=simulation.problem.seed,
@@ -103,7 +105,8 @@ class Annealing(Task):
         with checkpointer.saving():
             found, chains = self._found(state)
             about = found and {"best_energy": found.best_energy, "seed": found.seed, "steps": state.step}
-            checkpointer.commit({"annealing": about}, chains | {"schedule": self._schedule}, [(state, {})])
+            header = {"annealing": about, "parameters": asdict(self._engine.simulation.problem.parameters)}
+            checkpointer.commit(header, chains | {"schedule": self._schedule}, [(state, {})])
         return found
 
     def kept(self) -> str:

@@ -109,7 +109,7 @@ class Handover:
             raise self._refusal()
         draws, now = record.draws["energy"].shape[2], DEFINITIONS.get(about.kind, {}) | facts.definitions
         redefined = {name for name, _ in now.items() ^ about.definitions.items()}
-        kept = record.draws.keys() & quantities.keys() - redefined
+        kept = {*record.draws, *record.parameters} & quantities.keys() - redefined
         checked = {name: record.draws[name] for name in self._values.labels if name in kept}
         for states, draw in self._kept_states(record):
             besides = {name: record.draws[name][:, :, draw] for name in self._besides}

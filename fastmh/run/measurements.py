@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from fastmh.backend.args import Args, Array
 from fastmh.backend.kernel import kernel
 from fastmh.backend.routine import Routine
@@ -39,17 +41,21 @@ def _partner_states(system: System, states: Blocked) -> tuple[Routine, Blocked]:
 
 
 def make_recorders(
-    simulation: Simulation, observables: Mapping[str, Any], pairs: Mapping[str, Any], states_every: int
+    simulation: Simulation,
+    observables: Mapping[str, Any],
+    pairs: Mapping[str, Any],
+    states_every: int,
+    by_name: bool = False,
 ) -> list[Recorder]:
-    system = simulation.system
+    """`by_name` records each named parameter in the place of the states, so that a store shows its name."""
+    system, parameters = simulation.system, simulation.problem.parameters
     prepare, sources = system.update_energy + system.measure, dict(system.outputs)
     for mover in simulation.movers:
         sources |= mover.outputs
-    for name in [*observables, *pairs]:
+    for name in [*observables, *pairs, *parameters.names]:
         if name in sources:
-            raise ValueError(
-                f"the observable {name!r} is recorded already for this target; choose another name"
-            )
+            what = "parameter" if name in parameters.names else "observable"
+            raise ValueError(f"the {what} {name!r} is recorded already for this target; choose another name")
     if not (observables or pairs or states_every):
         return [Recorder(system.slots, prepare, sources)]
 
@@ -67,9 +73,13 @@ def make_recorders(
         routine, sources[name] = system.observe(name, function, arguments[name])
         prepare.append(routine)
 
+    kept = {"states": states}
+    if by_name and parameters:
+        parts = parameters.split(np.moveaxis(states, -1, 1))
+        kept = {name: np.moveaxis(part, 1, -1) for name, part in parts.items()}
     if states_every == 1:
-        sources["states"] = states
+        sources |= kept
     found = [Recorder(system.slots, prepare, sources, paired=frozenset(pairs))]
     if states_every > 1:
-        found.append(Recorder(system.slots, take, {"states": states}, states_every))
+        found.append(Recorder(system.slots, take, kept, states_every))
     return found

@@ -1,7 +1,7 @@
 """The draws of one schedule with the state that they end in, and the record that they make."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -177,6 +177,7 @@ def make_record(
         picture=system.facts.picture,
         definitions=DEFINITIONS.get(system.facts.kind, {}) | system.facts.definitions,
         retired=inheritance.retired,
+        parameters=asdict(problem.parameters) if problem.parameters else {},
         info=info,
         **facts,
     )

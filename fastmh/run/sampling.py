@@ -66,7 +66,7 @@ class Sampler:
         result = drive(self.run, lambda: Sampling(self, goal), seconds)
         if result is not None:
             require_no_underflow(self.run.engine.simulation.problem.target, result.energy)
-            require_enough_digits(self.run.engine.simulation, lambda: result.final)
+            require_enough_digits(self.run.engine.simulation, result._record.final)
             if not result.converged:
                 message = " ".join(["The run has not converged.", *result._about.doubts])
                 warnings.warn(ConvergenceWarning(message), stacklevel=caller_level())

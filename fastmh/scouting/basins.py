@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastmh.results.convergence import component_label
 from fastmh.results.wells import Well
 from fastmh.scouting.party import Tracks
 
@@ -182,5 +181,5 @@ def _place(
     direction, margin = 1 / gaps[columns] / len(columns), (1 - 1 / len(columns)) / 3
     sums = values[:, columns] @ direction
     low, high = np.quantile(sums, [0.1, 0.9]) + np.array([-1, 1]) * (margin + 1e-9 * np.abs(sums).max())
-    label = f"{component_label(name, shape, furthest - first)} near {values[:, furthest].mean():.3g}"
+    label = f"{tracks.parameters.label(name, shape, furthest - first)} near {values[:, furthest].mean():.3g}"
     return name, (columns - first).tolist(), direction.tolist(), float(low), float(high), label

@@ -15,6 +15,7 @@ from fastmh.core.events import NEVER
 from fastmh.errors import SlowPathWarning
 from fastmh.free_directions import Direction, reduced
 from fastmh.moves.base import Move
+from fastmh.parameters import Parameters
 from fastmh.run.engine import Engine, Leg
 from fastmh.run.measurements import make_recorders
 from fastmh.run.ranks import Ranks
@@ -52,6 +53,7 @@ class Tracks:
     names: list[tuple[str, tuple[int, ...]]]  # of the quantities in `values`, each with its shape
     free: list[Direction]  # the directions that have been taken out of the states
     numbered: bool = False  # whether a state is only a label, as in `Finite`
+    parameters: Parameters = dataclasses.field(default_factory=Parameters)
 
     @property
     def marks(self) -> np.ndarray:
@@ -166,4 +168,6 @@ class Party:
         values = [np.abs(seen[name]) if name in symmetric else seen[name] for name, _ in self._names]
         # An observable that is not finite tells no wells apart.
         finite = np.nan_to_num(np.concatenate(values, axis=2, dtype=float), posinf=0.0, neginf=0.0)
-        return Tracks(finite, states, self._names, free, self.system.facts.kind == "finite")
+        return Tracks(
+            finite, states, self._names, free, self.system.facts.kind == "finite", main.problem.parameters
+        )

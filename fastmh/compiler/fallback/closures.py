@@ -35,6 +35,7 @@ from fastmh.backend.table import (
 )
 from fastmh.compiler.capture import Capture, Part, describe
 from fastmh.compiler.clone import bare_function, bound_arguments, set_variables
+from fastmh.compiler.fallback.dicts import DictsLikeTheState
 from fastmh.compiler.fallback.passes import LoweringWithShortcuts, Rewriter
 from fastmh.compiler.precision import Need
 from fastmh.simd.options import KERNEL_OPTIONS
@@ -275,6 +276,7 @@ class _Pipeline(compiler.CompilerBase):
         passes = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
         passes.add_pass_after(_ReadFromTable, InlineClosureLikes)
         passes.add_pass_after(_Rewrite, _ReadFromTable)
+        passes.add_pass_after(DictsLikeTheState, _Rewrite)
         passes.passes = [
             (LoweringWithShortcuts if each is NativeLowering else each, text) for each, text in passes.passes
         ]

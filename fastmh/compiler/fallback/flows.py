@@ -33,6 +33,7 @@ _SMOOTH = {
     *("exp", "expm1", "log", "log1p", "log2", "log10", "logaddexp", "sqrt", "square", "hypot", "norm"),
     *("sin", "cos", "tan", "sinh", "cosh", "tanh", "arctan", "atan", "erf", "erfc", "lgamma", "pow", "power"),
     *("array", "asarray", "copy", "ravel", "reshape", "diff", "enumerate", "zip"),
+    "first_entry",
 }
 TO_INTEGERS = (int, round, math.floor, math.ceil, math.trunc)
 _STEPS = {"int", "int64", "round", "floor", "ceil", "trunc", "rint", "sign", "astype", "divmod", "fmod"}

@@ -18,11 +18,17 @@ MOST_AXES = 3
 FALLS = "falls without limit"
 ADVICE = (
     "so exp(-E/T) cannot be normalized. Check the energy's sign, or confine the state with bounds or a "
-    "term that grows"
+    "term that grows."
 )
+# By what the target was said to return.
+WRONG_SIGN = {
+    "energy": " If the function is a log density, as emcee's are, pass fastmh.from_log_density(function).",
+    "log density": " If the function is an energy, or a negative log density, pass it as it is.",
+    "density": "",
+}
 WHOLE_NUMBERS = (
-    ". The start is whole numbers, but the moves take real steps; if each coordinate has only a few values, "
-    "give them, as in move=fastmh.moves.SingleSite(values=[-1, 1])"
+    " The start is whole numbers, but the moves take real steps; if each coordinate has only a few values, "
+    "give them, as in move=fastmh.moves.SingleSite(values=[-1, 1])."
 )
 
 

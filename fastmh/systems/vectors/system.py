@@ -1,6 +1,7 @@
 """States that are arrays of numbers, whose energy is a user's function."""
 
 import math
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -16,11 +17,12 @@ from fastmh.compiler.verify import require_same_value
 from fastmh.core.fields import Fields, Role, lanes_first
 from fastmh.core.mover import Mover
 from fastmh.core.problem import Problem
-from fastmh.core.system import Facts, System, column
-from fastmh.errors import EnergyError
+from fastmh.core.system import Facts, System, column, energy_error
+from fastmh.errors import EnergyError, SlowPathWarning
 from fastmh.free_directions import Direction
 from fastmh.simd import width
 from fastmh.systems.vectors.energy import Energy
+from fastmh.systems.vectors.runaway import WRONG_SIGN
 from fastmh.systems.vectors.trial import Trial
 from fastmh.systems.vectors.wandering import Wandering
 from fastmh.systems.vectors.whole_state import WholeState, whole_state
@@ -94,6 +96,17 @@ class Vectors(System):
         self.wandering = Wandering(problem, function, starts.reshape(len(starts), -1))
         self.energy[...] = self.recounted()
         self.require_allowed_starts()
+        if function.target.blob_shape is not None and not problem.annealing:
+            self._measure_blobs()
+
+    def _measure_blobs(self) -> None:
+        """Only draws need blobs, so they are an observable, and the moves pay nothing for them."""
+        blobs = self.function.target.as_blobs(self.problem.args)
+        # If the energy runs as Python, that has been said.
+        slow = self.facts.route == "python"
+        with warnings.catch_warnings(action="ignore" if slow else None, category=SlowPathWarning):
+            routine, self.outputs["blobs"] = self.observe("blobs", blobs, [self.shaped(self.x)])
+        self.measure.append(routine)
 
     def packed(self, fields: Fields, name: str, role: Role, dtype: Any = float) -> Blocked:
         """An array like `x`."""
@@ -200,12 +213,15 @@ class Vectors(System):
     def energy_error(self, block: int, lane: int, energy: float, what: str) -> Exception:
         # Python may have an exception for this state, where compiled code has only NaN.
         call_quietly(self.function.compiled.user.python, self._inputs(self.x, block, lane))
-        error = super().energy_error(block, lane, energy, what)
-        state = self.state_of(block, lane)
+        state, hint = self.state_of(block, lane), ""
+        if math.isnan(energy) and what != "the start":
+            hint = " To reject such states, as a hand-written loop does, pass fastmh.forbid_nan(target)."
+        elif energy == -math.inf:
+            hint = WRONG_SIGN[self.function.form]
         if energy == -math.inf and what != "the start" and self.wandering.has_overflowed(np.ravel(state)):
             fall = "the chains run off without limit: the energy falls until it is -inf"
             return EnergyError(f"{fall} at {state}, {self.wandering.advice()}", state)
-        return error
+        return energy_error(energy, state, self.slots.chain[block, lane], what, hint)
 
     def snapshot(self) -> tuple[list[Routine], Blocked]:
         return [], self.shaped(self.x)

@@ -202,4 +202,6 @@ class Wandering:
         whole = given is not None and (
             given.dtype.kind in "biu" or (self._starts.any() and not np.any(self._starts % 1))
         )
-        return runaway.ADVICE + (runaway.WHOLE_NUMBERS if whole else "")
+        return (
+            runaway.ADVICE + runaway.WRONG_SIGN[self._energy.form] + (runaway.WHOLE_NUMBERS if whole else "")
+        )
