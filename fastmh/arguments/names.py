@@ -34,7 +34,8 @@ def chain_by_chain(starts: Mapping[Any, Any]) -> list[dict[Any, Any]]:
     lengths = {array.shape[:1] for array in arrays.values()}
     if len(lengths) != 1 or lengths == {()}:
         raise ValueError(
-            "a dict as starts must hold one value per chain under each name; for a single state use start"
+            "starts must hold one state per chain, so a dict needs a row for each under every name; "
+            "for a single state use start"
         )
     return [dict(zip(arrays, row, strict=True)) for row in zip(*arrays.values(), strict=True)]
 

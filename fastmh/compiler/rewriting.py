@@ -26,9 +26,13 @@ def rewritten(function: Any, change: Callable[[ast.FunctionDef], bool], **helper
         )
     code = function.__code__
     definition = definition_of(code) or (lambda_as_definition(code) if code.co_name == "<lambda>" else None)
-    if definition is None or not change(definition):
+    if definition is None:
         return None
-    ast.increment_lineno(definition, code.co_firstlineno - definition.lineno)
+    # A `def` was parsed by itself, behind a line of its own if it is indented.
+    if code.co_name != "<lambda>" and code not in REWRITTEN:
+        ast.increment_lineno(definition, code.co_firstlineno - 1 - bool(definition.col_offset))
+    if not change(definition):
+        return None
     outer: Any = SimpleNamespace(co_name=code.co_name, co_freevars=(*code.co_freevars, *helpers))
     changed = compile_like(definition, outer, code.co_filename)
     REWRITTEN[changed] = definition

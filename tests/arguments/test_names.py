@@ -203,7 +203,7 @@ def test_an_error_shows_the_state_by_name():
         ({"start": {}}, "is empty"),
         ({"start": {"a": {"b": 1.0}}}, r"start\['a'\] must hold real numbers"),
         ({"starts": [START, {"slope": 0.0}]}, "must all be dicts with the keys"),
-        ({"starts": START}, "one value per chain"),
+        ({"starts": START}, "one state per chain"),
         ({"start": START, "names": list("abcd")}, "not both"),
         ({"start": START, "bounds": {"slop": (0, 1)}}, "bounds has the name 'slop'"),
         ({"start": START, "bounds": {"slope": (1, -1)}}, r"bounds\['slope'\]"),

@@ -14,12 +14,12 @@ from numba.core.compiler_machinery import FunctionPass, register_pass
 from numba.core.datamodel import models
 from numba.core.errors import TypingError
 from numba.core.imputils import impl_ret_borrowed
-from numba.core.ir_utils import build_definitions
+from numba.core.ir_utils import build_definitions, get_definition, guard
 from numba.experimental import structref
 from numba.extending import intrinsic, make_attribute_wrapper, overload, overload_method, register_model
 
 from fastmh.compiler.capture import primitive
-from fastmh.compiler.fallback.flows import constant_of
+from fastmh.compiler.fallback.flows import constant_of, field_of
 from fastmh.compiler.fallback.generic import INLINING
 from fastmh.simd.options import by_type
 
