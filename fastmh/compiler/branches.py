@@ -1,81 +1,120 @@
-"""Rewriting a function's simple branches as selects, so that a branch in a loop does not double its paths.
+"""Rewriting a function so that `arms` can record both arms of a branch, and a loop does not double its paths.
 
-A branch is simple when its arms only assign numbers to local names. The rewrite needs the source. Without
-it, or for any other branch, recording runs the function once per path instead.
+The rewrite needs the source. Without it, recording runs the function once per path instead.
 """
 
 import ast
+import copy
 import functools
-from collections.abc import Callable
+from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
-from fastmh.compiler.bytecode import usage_of
+from fastmh.compiler.arms import NAME, Arms, Retry
+from fastmh.compiler.bytecode import MUTATORS, usage_of
 from fastmh.compiler.capture import Part
-from fastmh.compiler.graph import NUMBERS, NotRecordable, Symbol, choose
-from fastmh.compiler.source import compile_like, definition_of
+from fastmh.compiler.source import compile_like, located_definition
 
 PURE_BUILTINS = frozenset({"abs", "min", "max", "float", "len", "sum"})
-RESULT = "_fastmh_result"
-UNSET = object()
-
-
-def _is_open(value: Any) -> bool:
-    """Whether a condition depends on the state, so that both of its arms must be recorded."""
-    return type(value) is Symbol and value.varies
-
-
-def _merge(condition: Any, yes: Any, no: Any) -> Any:
-    if yes is no:
-        return yes
-    # What only one arm sets stays unset, so recording fails if the function goes on to use it.
-    if yes is UNSET or no is UNSET:
-        return UNSET
-    if not all(isinstance(value, (Symbol, *NUMBERS)) for value in (yes, no)):
-        raise NotRecordable("the arms of a branch give more than numbers")
-    return choose(condition, yes, no)
-
-
-def _either(condition: Any, yes: Callable[[], Any], no: Callable[[], Any]) -> Any:
-    return _merge(condition, yes(), no()) if _is_open(condition) else yes() if condition else no()
-
-
-def _both(first: Any, second: Callable[[], Any]) -> Any:
-    return first.graph.apply("logical_and", first, second()) if _is_open(first) else first and second()
-
-
-def _one(first: Any, second: Callable[[], Any]) -> Any:
-    return first.graph.apply("logical_or", first, second()) if _is_open(first) else first or second()
-
-
-def _negate(value: Any) -> Any:
-    return value.graph.apply("logical_not", value) if _is_open(value) else not value
-
-
-def _saved(variables: dict[str, Any], names: tuple[str, ...]) -> list[Any]:
-    """The present values of the names that a branch assigns to."""
-    values = [variables.get(name, UNSET) for name in names]
-    if not all(value is UNSET or isinstance(value, (Symbol, *NUMBERS)) for value in values):
-        raise NotRecordable("a branch may change an array in place")
-    return values
-
-
-HELPERS = {
-    f"_fastmh{helper.__name__}": helper
-    for helper in (_is_open, _merge, _either, _both, _one, _negate, _saved)
+_SCOPES = (ast.FunctionDef, ast.Lambda, ast.ClassDef, ast.comprehension)
+_LOOPS = (ast.For, ast.While)
+_IN_PLACE = {
+    "Mult": "mul",
+    "Div": "truediv",
+    "MatMult": "matmul",
+    "BitAnd": "and",
+    "BitOr": "or",
+    "BitXor": "xor",
 }
+# An `if` whose test is known takes its one arm. An open one takes both, from the same start.
+_IF = """
+{b} = _fastmh.branch({site}, TEST)
+if {b}.is_open: {b}.start({values})
+if {b}.is_open or {b}.holds:
+    with {b}.arm: pass
+if {b}.is_open: [{variables}] = {b}.turn({values})
+if {b}.is_open or not {b}.holds:
+    with {b}.arm: pass
+if {b}.is_open: [{variables}] = {b}.join({values})
+"""
 
 
-def _call(helper: Callable[..., Any], first: ast.expr, *lazy: ast.expr) -> ast.expr:
-    thunks = [ast.Lambda(ast.arguments([], [], None, [], [], None, []), body) for body in lazy]
-    return ast.Call(ast.Name(f"_fastmh{helper.__name__}", ast.Load()), [first, *thunks], [])
+def _within(nodes: list[Any], stop: tuple[type, ...] = ()) -> Iterator[Any]:
+    """The nodes and all below them, but not the insides of inner functions, or of what is in `stop`."""
+    for node in nodes:
+        yield node
+        if not isinstance(node, _SCOPES + stop):
+            yield from _within(list(ast.iter_child_nodes(node)), stop)
+
+
+def _holds(nodes: list[Any], kinds: Any, stop: tuple[type, ...] = ()) -> bool:
+    return any(isinstance(node, kinds) for node in _within(nodes, stop))
+
+
+def _assigned(statements: list[ast.stmt]) -> tuple[str, ...]:
+    names = (node for node in _within(statements) if isinstance(node, ast.Name))
+    return tuple(sorted({node.id for node in names if isinstance(node.ctx, ast.Store)}))
+
+
+def _values(names: tuple[str, ...]) -> str:
+    return f"_fastmh.values(locals(), {names})"
+
+
+def _parsed(text: str, place: ast.AST) -> list[Any]:
+    statements = ast.parse(text).body
+    for statement in statements:
+        for node in ast.walk(statement):
+            ast.copy_location(node, place)
+    return statements
+
+
+def _call(method: str, place: ast.AST, *arguments: Any) -> ast.expr:
+    function = ast.Attribute(ast.Name(NAME, ast.Load()), method, ast.Load())
+    given: Any = [each if isinstance(each, ast.AST) else ast.Constant(each) for each in arguments]
+    return ast.copy_location(ast.Call(function, given, []), place)
+
+
+def _lazy(body: ast.expr) -> ast.expr:
+    return ast.copy_location(ast.Lambda(ast.arguments([], [], None, [], [], None, []), body), body)
+
+
+def _in_scope(kind: str, statements: list[ast.stmt]) -> list[ast.stmt]:
+    (block,) = _parsed(f"with _fastmh.scope({kind!r}): pass", statements[0])
+    block.body = statements
+    return [block]
+
+
+def _can_move(node: ast.AST) -> bool:
+    """Whether an expression means the same inside a lambda."""
+    return not any(isinstance(each, ast.NamedExpr | ast.Yield | ast.YieldFrom) for each in ast.walk(node))
 
 
 class _Rewriter(ast.NodeTransformer):
-    """`pure` names the functions and modules that have no effects, and so may be called in both arms."""
+    """Rewrites one function. `pure` names the functions and modules that have no effects."""
 
-    def __init__(self, pure: frozenset[str], local_names: frozenset[str]) -> None:
-        self.pure, self.local_names, self.count = pure, local_names, 0
+    def __init__(self, definition: ast.FunctionDef, filename: str, pure: frozenset[str]) -> None:
+        self.definition, self.filename = definition, filename
+        arguments = [each.arg for each in ast.walk(definition.args) if isinstance(each, ast.arg)]
+        self.local_names = {*arguments, *_assigned(definition.body)}
+        self.pure, self.count = pure - self.local_names, 0
+        # Scopes cannot span a `yield`, and a variable of another function is not put back after a `return`.
+        self.jumps = not _holds(definition.body, ast.Yield | ast.YieldFrom | ast.Nonlocal | ast.Global)
+        branches = [node for node in _within(definition.body) if isinstance(node, ast.If)]
+        self.returns = self.jumps and _holds(branches, ast.Return)
+        self.is_simple = self.simple(definition.body, ast.Return)
+        # For each loop that the present statement is in: the names that it assigns to, if it may `continue`.
+        self.loops: list[tuple[ast.stmt, tuple[str, ...] | None]] = []
+
+    def rewrite(self) -> ast.FunctionDef:
+        body = self.definition.body
+        if self.returns:
+            body = [*body, ast.copy_location(ast.Return(None), body[-1])]
+        self.definition.body = _in_scope("call", self.block(body)) if self.returns else self.block(body)
+        return self.definition
+
+    def block(self, statements: list[ast.stmt]) -> list[ast.stmt]:
+        visited = [self.visit(statement) for statement in statements]
+        return [each for result in visited for each in (result if isinstance(result, list) else [result])]
 
     def is_pure(self, tree: ast.AST) -> bool:
         for node in ast.walk(tree):
@@ -85,114 +124,180 @@ class _Rewriter(ast.NodeTransformer):
                     root = root.value
                 if not (isinstance(root, ast.Name) and root.id in self.pure) or node.keywords:
                     return False
-            elif isinstance(node, ast.NamedExpr | ast.Yield | ast.Await):
-                return False
-        return True
+        return _can_move(tree)
 
-    def assigned(self, statements: list[ast.stmt]) -> set[str] | None:
-        """The names that simple statements assign to, or None if they do anything else."""
-        names: set[str] = set()
-        for node in statements:
-            targets = node.targets if isinstance(node, ast.Assign) else [getattr(node, "target", None)]
-            if isinstance(node, ast.If) and (inner := self.assigned(node.body + node.orelse)) is not None:
-                names |= inner
-            elif isinstance(node, ast.Assign | ast.AugAssign) and all(
-                isinstance(each, ast.Name) for each in targets
-            ):
-                names |= {each.id for each in targets}  # type: ignore[union-attr]
-            elif not isinstance(node, ast.Pass):
-                return None
-        pure = all(map(self.is_pure, statements))
-        return names if pure and names <= self.local_names else None
+    def simple(self, statements: list[ast.stmt], also: Any = ()) -> bool:
+        """Whether they only assign to names, and call only libraries."""
+        for node in _within(statements):
+            if isinstance(node, ast.Subscript | ast.Attribute) and isinstance(node.ctx, ast.Store):
+                return False
+            plain = (ast.Assign, ast.AugAssign, ast.If, ast.Pass, also)
+            is_text = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+            if isinstance(node, ast.stmt) and not isinstance(node, plain) and not is_text:
+                return False
+        return all(map(self.is_pure, statements))
+
+    def site(self, node: Any, kind: str) -> tuple[str, str]:
+        self.count += 1
+        return f"{self.filename}:{self.definition.lineno}:{node.lineno}:{self.count}", kind
+
+    def expression_site(self, node: ast.expr) -> tuple[str, str]:
+        return self.site(node, "simple" if self.is_pure(node) else "other")
 
     def condition(self, node: ast.expr) -> ast.expr:
         """`and`, `or`, `not` and chained comparisons ask for truth values, which would branch."""
         if isinstance(node, ast.Compare) and len(node.ops) > 1 and self.is_pure(node):
-            sides = [node.left, *node.comparators]
-            node = ast.BoolOp(
-                ast.And(), [ast.Compare(sides[i], [op], [sides[i + 1]]) for i, op in enumerate(node.ops)]
-            )
-        if isinstance(node, ast.BoolOp) and self.is_pure(node):
-            helper = _both if isinstance(node.op, ast.And) else _one
-            return functools.reduce(lambda x, y: _call(helper, x, y), map(self.condition, node.values))
+            lefts = [node.left, *map(copy.deepcopy, node.comparators[:-1])]
+            pairs = zip(lefts, node.ops, node.comparators, strict=True)
+            tests: Any = [ast.copy_location(ast.Compare(x, [op], [y]), node) for x, op, y in pairs]
+            node = ast.copy_location(ast.BoolOp(ast.And(), tests), node)
+        if isinstance(node, ast.BoolOp) and _can_move(node):
+            method, joined = "both" if isinstance(node.op, ast.And) else "one", self.condition(node.values[0])
+            for value in node.values[1:]:
+                joined = _call(
+                    method, node, self.expression_site(value), joined, _lazy(self.condition(value))
+                )
+            return joined
         if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
-            return _call(_negate, self.condition(node.operand))
-        return self.visit(node)
+            return _call("negate", node, self.condition(node.operand))
+        return self.generic_visit(node) if isinstance(node, ast.Compare | ast.BoolOp) else self.visit(node)  # type: ignore[return-value]
 
-    def visit_IfExp(self, node: ast.IfExp) -> ast.expr:
-        if not self.is_pure(node):
-            return node
-        return _call(_either, self.condition(node.test), self.visit(node.body), self.visit(node.orelse))
+    def visit_BoolOp(self, node: ast.BoolOp) -> Any:
+        compares = all(isinstance(value, ast.Compare) for value in node.values)
+        return self.condition(node) if compares else self.generic_visit(node)
+
+    def visit_Compare(self, node: ast.Compare) -> Any:
+        return self.condition(node)
+
+    def visit_IfExp(self, node: ast.IfExp) -> Any:
+        if not _can_move(node):
+            return self.generic_visit(node)
+        site, test = self.expression_site(node), self.condition(node.test)
+        return _call("either", node, site, test, _lazy(self.visit(node.body)), _lazy(self.visit(node.orelse)))
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.FunctionDef:
-        return node
+        return _Rewriter(node, self.filename, self.pure).rewrite()
+
+    def can_open(self, node: ast.If) -> bool:
+        """A search that stops early, as by `break`, would always run to its end if its test were open."""
+        if _holds([node], ast.Break, _LOOPS) or _holds([node], ast.Yield | ast.YieldFrom):
+            return False
+        if not self.jumps:
+            return not _holds([node], ast.Return | ast.Continue)
+        returns = [each for each in _within([node]) if isinstance(each, ast.Return)]
+        names = {each.id for each in _within(returns) if isinstance(each, ast.Name)}
+        endless = any(isinstance(loop, ast.While) for loop, _ in self.loops)
+        return not (returns and self.loops and (endless or names & self.local_names))
 
     def visit_If(self, node: ast.If) -> Any:
-        names = self.assigned(node.body + node.orelse)
+        arms, can_open = node.body + node.orelse, self.can_open(node)
+        leaves = _holds(arms, ast.Return | ast.Raise)
+        simple = self.is_simple if leaves else self.simple(arms)
+        site, names = (
+            self.site(node, "simple" if simple else "leaves" if leaves else "other"),
+            _assigned(arms),
+        )
+        variable = f"{NAME}{self.count}"
         node.test = self.condition(node.test)
         node.body, node.orelse = self.block(node.body), self.block(node.orelse)
-        if not names:
+        if not can_open:
             return node
-        self.count += 1
-        test, before, yes = (f"_fastmh_{word}{self.count}" for word in ("test", "before", "yes"))
-        ordered = tuple(sorted(names))
-        variables = ", ".join(ordered) + ","
-        # A condition that is known takes its one arm. An open one takes both, from the same start.
-        text = f"""
-{test} = {ast.unparse(ast.fix_missing_locations(node.test))}
-if _fastmh_is_open({test}):
-    {before} = _fastmh_saved(locals(), {ordered})
-if _fastmh_is_open({test}) or {test}: pass
-if _fastmh_is_open({test}):
-    {yes} = _fastmh_saved(locals(), {ordered})
-    {variables} = {before}
-if _fastmh_is_open({test}) or not {test}: pass
-if _fastmh_is_open({test}):
-    {variables} = map(_fastmh_merge, [{test}] * {len(ordered)}, {yes}, _fastmh_saved(locals(), {ordered}))
-"""
-        statements: Any = ast.parse(text).body
-        statements[2].body, statements[4].body = node.body, node.orelse or [ast.Pass()]
+        text = _IF.format(b=variable, site=site, values=_values(names), variables=", ".join(names))
+        statements = _parsed(text, node)
+        statements[0].value.args[1], statements[2].body[0].body = node.test, node.body
+        if node.orelse:
+            statements[4].body[0].body = node.orelse
         return statements
 
-    def block(self, statements: list[ast.stmt]) -> list[ast.stmt]:
-        visited = [self.visit(statement) for statement in statements]
-        return [each for result in visited for each in (result if isinstance(result, list) else [result])]
+    def visit_For(self, node: ast.For | ast.While) -> Any:
+        continues = self.jumps and _holds(node.body, ast.Continue, _LOOPS)
+        body, node.body = node.body, []
+        self.generic_visit(node)
+        self.loops.append((node, _assigned(body) if continues else None))
+        if continues:
+            node.body = _in_scope("pass", self.block([*body, ast.copy_location(ast.Continue(), body[-1])]))
+        else:
+            node.body = self.block(body)
+        self.loops.pop()
+        return node
 
+    visit_While = visit_For
 
-def _assigning_result(statements: list[ast.stmt]) -> list[ast.stmt]:
-    """The same statements with each `return x` as an assignment, and what follows it in an `else`."""
-    for index, node in enumerate(statements):
-        if isinstance(node, ast.Return) and node.value is not None:
-            return [*statements[:index], ast.Assign([ast.Name(RESULT, ast.Store())], node.value)]
-        if isinstance(node, ast.If) and node.body and isinstance(node.body[-1], ast.Return):
-            rest = _assigning_result(node.orelse + statements[index + 1 :])
-            return [*statements[:index], ast.If(node.test, _assigning_result(node.body), rest)]
-    return statements
+    def visit_Continue(self, node: ast.Continue) -> Any:
+        if (names := self.loops[-1][1]) is None:
+            return node
+        text = f"[{', '.join(names)}] = _fastmh.leave('pass', {_values(names)})"
+        return [*_parsed(text, node), node]
+
+    def visit_Break(self, node: ast.Break) -> Any:
+        return node if self.loops[-1][1] is None else [*_parsed("_fastmh.breaks()", node), node]
+
+    def visit_Return(self, node: ast.Return) -> ast.Return:
+        self.generic_visit(node)
+        if self.returns:
+            node.value = _call("leave", node, "call", node.value)
+        return node
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> Any:
+        self.generic_visit(node)
+        if not isinstance(node.target, ast.Name):
+            return node
+        kind = type(node.op).__name__
+        name = f"i{_IN_PLACE.get(kind, kind.lower())}"
+        updated = _call("update", node, name, ast.Name(node.target.id, ast.Load()), node.value)
+        return ast.copy_location(ast.Assign([node.target], updated), node)
+
+    def visit_Subscript(self, node: ast.Subscript | ast.Attribute) -> Any:
+        self.generic_visit(node)
+        if not isinstance(node.ctx, ast.Load):
+            stores = isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)
+            node.value = _call("stored_in" if stores else "changing", node, node.value)
+        return node
+
+    visit_Attribute = visit_Subscript
+
+    def visit_Expr(self, node: ast.Expr) -> ast.Expr:
+        self.generic_visit(node)
+        if isinstance(node.value, ast.Call):  # Its result is dropped, so it is called for its effect.
+            node.value.func = _call("changing", node, node.value.func)
+        return node
+
+    def visit_Call(self, node: Any) -> ast.Call:
+        name = getattr(node.func, "attr", None) or getattr(node.func, "id", None)
+        terms = node.args[0] if name == "sum" and len(node.args) == 1 else None
+        if isinstance(terms, ast.GeneratorExp | ast.ListComp) and self.is_pure(
+            ast.Call(node.func, [], node.keywords)
+        ):
+            # In a sum, a term that is left out may as well be zero.
+            while terms.generators[-1].ifs:
+                test = terms.generators[-1].ifs.pop()
+                terms.elt = ast.copy_location(ast.IfExp(test, terms.elt, ast.Constant(0)), test)
+        self.generic_visit(node)
+        if name in MUTATORS or any(keyword.arg == "out" for keyword in node.keywords):
+            node.func = _call("changing", node, node.func)
+        return node
 
 
 @functools.lru_cache(maxsize=256)
-def _rewritten(code: CodeType, digest: str, pure: frozenset[str]) -> CodeType:
-    definition = definition_of(code) if usage_of(code).branches else None
-    if definition is None:
+def _rewritten(code: CodeType, digest: str, filename: str, pure: frozenset[str]) -> CodeType | None:
+    if (definition := located_definition(code)) is None:
+        return None
+    return compile_like(_Rewriter(definition, filename, pure).rewrite(), code, filename)
+
+
+def with_arms(function: Part, arms: Arms) -> CodeType:
+    """Code that does what the function's does, and needs `arms` as the builtin `NAME`."""
+    code, usage = function.value, usage_of(function.value)
+    # Only simple branches are open at first, and they call none of the user's functions.
+    if arms.opens == "none" or not (usage.branches or (arms.opened and usage.mutates)):
         return code
-    rewriter = _Rewriter(pure, frozenset({*code.co_varnames, *code.co_cellvars, RESULT}))
-    body = [
-        node
-        for node in definition.body
-        if not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant))
-    ]
-    assigning = _assigning_result(body)
-    if RESULT in (rewriter.assigned(assigning) or ()):
-        body = [*assigning, ast.Return(ast.Name(RESULT, ast.Load()))]
-    definition.body = rewriter.block(body)
-    return compile_like(definition, code)
-
-
-def without_branches(function: Part) -> tuple[CodeType, dict[str, Any]]:
-    """Code that does what the function's does, and the builtins that it needs."""
     variables = {name: child for (_, name), child in function.children.items()}
     pure = {name for name, child in variables.items() if child.kind == "fixed"} | (
         PURE_BUILTINS - variables.keys()
     )
-    code = function.value
-    return _rewritten(code, usage_of(code).digest, frozenset(pure - set(code.co_varnames))), HELPERS
+    rewritten = _rewritten(code, usage.digest, code.co_filename, frozenset(pure))
+    if arms.opened and (usage.suspends or (rewritten is None and usage.mutates)):
+        arms.opens = "simple"  # What this function changes could not be confined to an arm.
+        arms.opened.clear()
+        raise Retry
+    return rewritten or code

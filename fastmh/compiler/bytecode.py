@@ -2,10 +2,14 @@
 
 import dis
 import functools
+import itertools
 from dataclasses import dataclass, field
 from types import CodeType
 
 from fastmh.backend.table import digest
+
+# Functions and methods that change something, and yet give a result.
+MUTATORS = frozenset({"pop", "popitem", "popleft", "setdefault", "next", "send", "heappop"})
 
 
 @dataclass
@@ -24,6 +28,8 @@ class Usage:
     catches: bool = False
     # Whether it assigns to an item or an attribute, or passes `out=`.
     stores: bool = False
+    mutates: bool = False  # whether it may change anything in place, by a store, an operator or a call
+    suspends: bool = False  # whether a `def` in it yields, or assigns to a variable of an enclosing one
     digest: str = ""
 
 
@@ -53,7 +59,7 @@ def usage_of(code: CodeType) -> Usage:
 def _usage(code: CodeType, identity: int) -> Usage:
     usage, described = Usage(), []
     chain: list[str] = []
-    loaded = None
+    loaded, in_place = None, False
     for instruction in dis.get_instructions(code):
         name, value = instruction.opname, instruction.argval
         described.append((name, _describe(value)))
@@ -80,10 +86,17 @@ def _usage(code: CodeType, identity: int) -> Usage:
         elif name == "KW_NAMES" and instruction.arg is not None:
             described.append((name, repr(code.co_consts[instruction.arg])))
         usage.stores |= name in ("STORE_SUBSCR", "STORE_SLICE", "STORE_ATTR")
+        in_place |= name == "BINARY_OP" and instruction.argrepr.endswith("=")
         usage.imports |= name == "IMPORT_NAME"
         usage.branches |= "JUMP" in name and "_IF_" in name
     names = [name for name, _ in described]
     usage.catches = names.count("PUSH_EXC_INFO") > names.count("WITH_EXCEPT_START")
+    usage.mutates = any(
+        (first.startswith("CALL") and second == "POP_TOP") or first == "DELETE_SUBSCR"
+        for first, second in itertools.pairwise(names)
+    )
+    usage.mutates |= not MUTATORS.isdisjoint(code.co_names) or in_place
+    usage.suspends = bool(usage.rebinds) or ("YIELD_VALUE" in names and code.co_name != "<genexpr>")
     for inner in (usage_of(constant) for constant in code.co_consts if isinstance(constant, CodeType)):
         usage.globals |= inner.globals
         usage.attributes |= inner.attributes
@@ -95,7 +108,10 @@ def _usage(code: CodeType, identity: int) -> Usage:
         usage.branches |= inner.branches
         usage.stores |= inner.stores
         usage.catches |= inner.catches
+        usage.mutates |= inner.mutates
+        usage.suspends |= inner.suspends
     usage.stores |= any(isinstance(each, tuple) and "out" in each for each in code.co_consts)
+    usage.mutates |= usage.stores
     arguments = (code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, code.co_flags & 0x0C)
     usage.digest = digest(repr((described, arguments, code.co_varnames, code.co_exceptiontable)))
     return usage

@@ -15,6 +15,7 @@ from fastmh.compiler.clone import call_quietly
 from fastmh.compiler.codegen import routine_for
 from fastmh.compiler.fallback.per_lane import EachLaneArgs, ForgivingArgs, each_lane, forgiving
 from fastmh.compiler.python_route.function import PythonFunction, as_given, widened
+from fastmh.compiler.reasons import Reason
 from fastmh.compiler.recorded import Recorded, find_recorded
 from fastmh.compiler.user import UserFunction
 from fastmh.compiler.verify import Route, choose_route, is_close, largest, rounding_of
@@ -75,7 +76,7 @@ class Compiled:
         self.shape = () if is_number else self._first.shape
         check(np.zeros(self.shape))
         self.route: Route = "numba"  # while the routes are tried
-        self.route = choose_route(self.user, self._agrees, lambda: self._records(most_nodes))
+        self.route = choose_route(self.user, self._agrees, lambda: self._why_not_recorded(most_nodes))
         if self.route == "python":
             self.user.use_own_dispatchers()
 
@@ -157,15 +158,17 @@ class Compiled:
                 return False
         return True
 
-    def _records(self, most_nodes: int) -> bool:
+    def _why_not_recorded(self, most_nodes: int) -> Reason | None:
         def agrees(recorded: Recorded) -> bool:
             self.recorded = recorded
             return recorded.recording.shape == self.shape and self._agrees()
 
-        if all(np.asarray(each).dtype == float for each in self._examples[0]):
-            shapes = tuple(np.shape(each) for each in self._examples[0])
-            self.recorded = find_recorded(self.user.capture, shapes, most_nodes, agrees)
-        return self.recorded is not None
+        if any(np.asarray(each).dtype != float for each in self._examples[0]):
+            return Reason("its state holds integers or booleans")
+        shapes = tuple(np.shape(each) for each in self._examples[0])
+        found = find_recorded(self.user.capture, shapes, most_nodes, agrees)
+        self.recorded, reason = (None, found) if isinstance(found, Reason) else (found, None)
+        return reason
 
     def _routine(
         self, inputs: list[Blocked], output: Blocked, host: Host, live: Any, only_strict: bool = False

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmh.compiler.graph import NotRecordable
+from fastmh.compiler.graph import NUMBERS, NotRecordable
 
 Pair = tuple[Any, Any]
 LARGEST_MULTIPLIED_POWER = 100  # NumPy, too, multiplies out whole powers below this
@@ -119,14 +119,14 @@ def _whole_power(base: Any, exponent: int, multiply: Callable[[Any, Any], Any]) 
 
 
 def _power(z: Any, exponent: Any) -> Any:
-    if isinstance(exponent, int | float | np.integer):
+    if isinstance(exponent, NUMBERS):
         if exponent == 0:
             return np.ones(np.shape(z), complex)[()]
         if exponent == 0.5:
             return _sqrt(z)
         if float(exponent).is_integer() and abs(exponent) < LARGEST_MULTIPLIED_POWER:
             whole = _whole_power(z, abs(int(exponent)), _multiply)
-            return whole if float(exponent) > 0 else _divide(1.0, whole)
+            return _divide(1.0, whole) if int(exponent) < 0 else whole
     if not is_complex(exponent):
         return _rect(_absolute(z) ** exponent, _angle(z) * exponent)
     return _exp(_log(z) * exponent)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmh.compiler.source import compile_like, definition_of, lambda_as_definition
+from fastmh.compiler.source import compile_like, located_definition
 
 _NARROW = {np.bool_, np.int8, np.int16, np.int32, np.uint8, np.uint16, np.uint32}
 _WIDENING = ast.Add | ast.Sub | ast.Mult | ast.Pow | ast.LShift
@@ -27,8 +27,7 @@ def _wide(node: ast.expr) -> ast.expr:
 @functools.lru_cache(maxsize=256)
 def with_wide_integers(code: CodeType, filename: str) -> CodeType:
     """The code needs `BUILTINS`. Without its source it stays as it is."""
-    is_lambda = code.co_name == "<lambda>"
-    definition = lambda_as_definition(code) if is_lambda else definition_of(code)
+    definition = located_definition(code)
     if definition is None:
         return code
     node: Any
@@ -39,7 +38,4 @@ def with_wide_integers(code: CodeType, filename: str) -> CodeType:
             node.value = _wide(node.value)
         elif isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
             node.operand = _wide(node.operand)
-    # Tracebacks must show the user's lines. An indented definition was parsed below a line of ours.
-    if not is_lambda:
-        ast.increment_lineno(definition, code.co_firstlineno - 1 - bool(definition.col_offset))
     return compile_like(definition, code, filename)

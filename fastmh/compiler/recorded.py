@@ -10,6 +10,7 @@ from fastmh.compiler import loops
 from fastmh.compiler.capture import Capture
 from fastmh.compiler.fingerprint import fingerprint
 from fastmh.compiler.graph import TooLarge
+from fastmh.compiler.reasons import Reason
 from fastmh.compiler.trace import Recording, Shape, record
 from fastmh.compiler.user import forget, remembered
 
@@ -41,29 +42,33 @@ class Recorded:
 
 def find_recorded(
     capture: Capture, shapes: tuple[Shape, ...], most_nodes: int, agrees: Callable[[Recorded], bool]
-) -> Recorded | None:
-    """The function's recording, if it has one that `agrees` with Python."""
+) -> Recorded | Reason:
+    """The function's recording, if it has one that `agrees` with Python, or else why not."""
     data = capture.of_kind("number", "array")
     structure = (capture.key, shapes, most_nodes, tuple(np.shape(part.value) for part in data))
-    made: list[Recorded | None] = []
+    made: list[Recorded | Reason] = []
 
-    def make() -> Recorded | None:
+    def make() -> Recorded | Reason:
         if not made:
             recording = record(capture, shapes, most_nodes)
-            made.append(recording and _unless_too_large(lambda: Recorded(recording)))  # type: ignore[arg-type]
+            found = (
+                recording if isinstance(recording, Reason) else _unless_too_large(lambda: Recorded(recording))
+            )
+            made.append(found or Reason("it has too many different operations"))
         return made[0]
 
-    def symbolic_parts() -> list[int] | None:
-        return None if (recorded := make()) is None else recorded.recording.data_parts
+    def symbolic_parts() -> list[int] | Reason:
+        return recorded if isinstance(recorded := make(), Reason) else recorded.recording.data_parts
 
     # A graph serves again only if the data that was built into it is the same. The first recording of this
     # code shows which data that is, and its digest then becomes part of the key.
     symbolic = remembered(structure, symbolic_parts)
-    if symbolic is None:
-        return None
+    if isinstance(symbolic, Reason):
+        return symbolic
     key = (structure, fingerprint([part.value for part in data if part.index not in symbolic]))
     recorded = remembered(key, make) if capture.transparent else make()
-    usable = recorded is not None and agrees(recorded)
-    if not usable or recorded is None or recorded.recording.data_parts != symbolic:
+    if isinstance(recorded, Recorded) and not agrees(recorded):
+        recorded = Reason("its recording gave another result than Python")
+    if isinstance(recorded, Reason) or recorded.recording.data_parts != symbolic:
         forget(key)
-    return recorded if usable else None
+    return recorded

@@ -57,6 +57,16 @@ def lambda_as_definition(code: CodeType) -> ast.FunctionDef | None:
     return None
 
 
+def located_definition(code: CodeType) -> ast.FunctionDef | None:
+    """The source of a function or a lambda, with the file's line numbers, for tracebacks and messages."""
+    if code.co_name == "<lambda>":
+        return lambda_as_definition(code)
+    if definition := definition_of(code):
+        # An indented definition was parsed below a line of ours.
+        ast.increment_lineno(definition, code.co_firstlineno - 1 - bool(definition.col_offset))
+    return definition
+
+
 def _operations(code: CodeType) -> list[Any]:
     """Its instructions, but for the ways of loading a method, which depend on the module's imports."""
     skipped = ("PUSH_NULL", "EXTENDED_ARG", "NOP")

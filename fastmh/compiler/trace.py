@@ -1,26 +1,34 @@
 """Running a function on symbols, down every branch, to get its graph."""
 
+import contextlib
 import functools
-import itertools
 import math
+import typing
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from fastmh.compiler.branches import without_branches
+from fastmh.compiler.arms import NAME, Arms, Opens, Retry
+from fastmh.compiler.branches import with_arms
 from fastmh.compiler.capture import Capture, Part
 from fastmh.compiler.clone import Clone, bare_function, copy_data
-from fastmh.compiler.graph import Graph, Node, NotRecordable, Symbol, TooLarge, choose
+from fastmh.compiler.graph import MOST_DECISIONS, Graph, Node, NotRecordable, Symbol, TooLarge, choose
 from fastmh.compiler.libraries import BUILTINS, symbolic_version
 from fastmh.compiler.precision import settle
+from fastmh.compiler.reasons import Reason, why_not_recorded
 from fastmh.compiler.symbolic import adopt
 
 Shape = tuple[int, ...]
 MOST_PATHS = 600
 # Every branch is computed, so a graph that is much larger than one path through it is not worth having.
 MOST_GROWTH = 4
+
+
+class TooManyPaths(TooLarge):
+    def __str__(self) -> str:
+        return "it has a loop whose length depends on the state, or too many branches that do"
 
 
 @dataclass
@@ -52,10 +60,15 @@ def _explore(graph: Graph, run: Callable[[], np.ndarray]) -> np.ndarray:
         nonlocal paths, longest
         before = len(graph.nodes)
         graph.begin(outcomes)
-        result = run()
+        try:
+            result = run()
+        except TooLarge as error:
+            if len(graph.decisions) < MOST_DECISIONS:
+                raise
+            raise TooManyPaths().with_traceback(error.__traceback__) from None
         paths, longest = paths + 1, max(longest, len(graph.nodes) - before)
         if paths > MOST_PATHS or len(graph.nodes) > MOST_GROWTH * longest + 8 * min(paths, 16) + first:
-            raise TooLarge
+            raise TooManyPaths
         taken = list(graph.decisions.items())
         for depth in reversed(range(len(outcomes), len(taken))):
             other = explore([outcome for _, outcome in taken[:depth]] + [False])
@@ -70,9 +83,9 @@ def _explore(graph: Graph, run: Callable[[], np.ndarray]) -> np.ndarray:
 
 
 def _record(
-    capture: Capture, shapes: Sequence[Shape], most_nodes: int, data: list[Part], merge: bool
+    capture: Capture, shapes: Sequence[Shape], most_nodes: int, data: list[Part], arms: Arms
 ) -> Recording:
-    """One attempt. The parts in `data` become symbols, and `merge` rewrites simple branches as selects."""
+    """One attempt. The parts in `data` become symbols."""
     graph = Graph(most_nodes, verbatim=True)
     inputs = [
         _symbols(graph, [("input", array, index) for index in range(math.prod(shape))], shape, True)
@@ -97,10 +110,10 @@ def _record(
         return symbolic_version(part.value) if part.kind in ("fixed", "foreign") else copy_data(part)
 
     def make_function(part: Part) -> Any:
-        code, helpers = without_branches(part) if merge else (part.value, {})
-        return bare_function(code, BUILTINS | helpers)
+        return bare_function(with_arms(part, arms), BUILTINS | {NAME: arms})
 
     def run() -> np.ndarray:
+        arms.begin()
         return np.asarray(
             Clone(capture, leaf, make_function)(*(adopt(each.copy()) for each in inputs)), object
         )
@@ -110,29 +123,44 @@ def _record(
     return Recording(*settle(graph.nodes, outputs, most_nodes), result.shape, [part.index for part in data])
 
 
-def record(capture: Capture, shapes: Sequence[Shape], most_nodes: int) -> Recording | None:
-    """The function's graph for inputs of these shapes, or None if there is any doubt of it.
+def _settled(attempt: Callable[[], Recording]) -> Recording:
+    """Try until the treatment of every branch has been found."""
+    while True:
+        with contextlib.suppress(Retry):
+            return attempt()
+
+
+@np.errstate(all="ignore")
+def record(capture: Capture, shapes: Sequence[Shape], most_nodes: int) -> Recording | Reason:
+    """The function's graph for inputs of these shapes, or why there is doubt of it.
 
     Data stays symbolic if it can, so that the graph also serves for other data.
     """
     data = [part for part in capture.of_kind("number", "array") if np.asarray(part.value).dtype == float]
     if sum(map(math.prod, shapes)) > most_nodes // 2:
-        return None
+        return Reason("its state is too large")
     small = sum(np.size(part.value) for part in data) < most_nodes // 4
-    merging = [True, False] if any(usage.branches for usage in capture.usages) else [False]
-    with np.errstate(all="ignore"):
-        for merge, symbolic in itertools.product(merging, [data, []] if data and small else [[]]):
+    failures: list[BaseException] = []
+    for opens in typing.get_args(Opens):
+        for symbolic in [data, []] if data and small else [[]]:
+            arms = Arms(opens)
+            attempt = functools.partial(_record, capture, shapes, most_nodes, symbolic, arms)
             try:
-                first = _record(capture, shapes, most_nodes, symbolic, merge)
+                first = _settled(attempt)
                 # Foreign code may be random, or keep state. Then a second graph would differ.
-                if capture.transparent or _same(first, _record(capture, shapes, most_nodes, symbolic, merge)):
+                if capture.transparent or _same(first, attempt()):
                     return first
-                return None
-            except TooLarge:
-                return None
-            except (NotRecordable, Exception):
-                continue
-    return None
+                return Reason("a library that it calls gives another result each time")
+            except TooLarge as error:
+                # Paths multiply because something else failed first.
+                causes = [*failures, *arms.refused.values()] if isinstance(error, TooManyPaths) else []
+                return why_not_recorded([*causes, error][0], capture)
+            except (NotRecordable, Exception) as error:
+                failure = error
+        failures.append(failure)
+        if not arms.has_opened:
+            break
+    return why_not_recorded(failures[-1], capture)
 
 
 def _same(first: Recording, second: Recording) -> bool:

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import inspect
-import linecache
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -19,13 +18,10 @@ from fastmh.compiler.clone import Clone, call_quietly
 from fastmh.compiler.effects import Effects, observe_effects
 from fastmh.compiler.fallback.closures import NotCompilable, closure_entry
 from fastmh.compiler.fingerprint import fingerprint_captured
+from fastmh.compiler.reasons import Reason, place_in, why_numba_refused
 from fastmh.errors import SlowPathWarning, caller_level
 
 Known = TypeVar("Known")
-REMEDY = (
-    "It is usually a hundred times faster when written with NumPy and math alone: "
-    "write out a SciPy distribution's formula, and pass data as arrays."
-)
 
 # What this process has found out about functions. An entry weighs 2000, plus the nodes of its graph if any.
 _known: cachetools.LRUCache[Any, Any] = cachetools.LRUCache(
@@ -99,6 +95,7 @@ class UserFunction:
         self._examples, self._given = examples, (function, args)
         # A rough measure of a call's work, with 1000 numbers for its overhead; see `seconds`.
         self._size = 1000 + capture.data_size + sum(getattr(each, "size", 1) for each in examples[0])
+        self.not_recorded: Reason | None = None  # once the route is chosen
         self.known: list[tuple[tuple[Any, ...], np.ndarray]] = []  # inputs, and Python's values
         self._pace = remembered(("pace", capture.key), lambda: [0.0])
         self._own: Callable[..., Any] = lambda *inputs: function(*inputs, *args)
@@ -133,24 +130,27 @@ class UserFunction:
         )
 
     @functools.cached_property
-    def obstacle(self) -> str | None:
+    def obstacle(self) -> Reason | None:
         """What rules out compiling it, whatever numba would say."""
         if self.capture.random:
-            return f"it draws random numbers from {self.capture.random}, which `rng` does not control"
+            return Reason(
+                f"it draws random numbers from {self.capture.random}, which `rng` does not control",
+                "In a move, draw from the `rng` that it is given. Elsewhere, draw the numbers beforehand.",
+            )
         if self.effects.remembers or any(
             self.capture.parts[index].kind != "array" for index in self.effects.written
         ):
-            return "it changes a global, an attribute or a container from one call to the next"
-        if self._aliased:
-            return (
-                "it writes to an array that it also reads through another view; slice it inside the function"
+            return Reason(
+                "it changes a global, an attribute or a container from one call to the next",
+                "Keep what it computes in local variables; `observables=` records values along the way.",
             )
+        if self._aliased:
+            what = "it writes to an array that it also reads through another view"
+            return Reason(what, "Slice the array inside the function.")
         for code in (part.value for part in self.capture.of_kind("function")):
             if usage_of(code).catches:
-                return (
-                    f"{code.co_name} (line {code.co_firstlineno} of {code.co_filename}) catches exceptions, "
-                    "which compiled arithmetic would not raise; test for the bad values with `if` instead"
-                )
+                remedy = "Test for the bad values with `if` instead."
+                return Reason("it catches exceptions", remedy, place_in(code, code.co_firstlineno))
         return None
 
     def entry(self, scratch: Callable[..., Blocked]) -> Entry:
@@ -174,22 +174,13 @@ class UserFunction:
             if self.python is not self._own and all(map(agree, self._examples)):
                 self.python = self._own
 
-    def warn_slow(self, reason: str) -> None:
-        message = f"{self.name} runs as plain Python, on one thread, because {reason}.\n{REMEDY}"
+    def warn_slow(self, reason: Reason) -> None:
+        message = f"{self.name} runs as plain Python, on one thread, because {reason}.\n{reason.remedy}"
         warnings.warn(SlowPathWarning(message), stacklevel=caller_level())
 
-
-def refusal(error: BaseException) -> str:
-    """numba's pages of typing output as one line that names the user's source."""
-    if not isinstance(error, NotCompilable):
-        return "numba cannot call it, or cannot use what it returns"
-    place = getattr(error.cause, "loc", None)
-    ours = place is not None and place.filename == error.code.co_filename and place.line > 0
-    line = place.line if ours else error.code.co_firstlineno  # type: ignore[union-attr]
-    source = linecache.getline(error.code.co_filename, line).strip()
-    said = [text.strip(" .") for text in str(getattr(error.cause, "msg", error.cause)).splitlines()]
-    first = next(
-        (text for text in said if text and not text.startswith("Failed in")), type(error.cause).__name__
-    )
-    where = f"line {line} of {error.code.co_filename}, in {error.code.co_name}"
-    return f"numba refused {where}:\n    {source}\n({first:.200})"
+    def refusal(self, error: BaseException) -> Reason:
+        """What numba's error means."""
+        if isinstance(error, NotCompilable):
+            return why_numba_refused(error.code, error.cause, self.capture)
+        remedy = "Pass a Python function that returns a number or an array."
+        return Reason("numba cannot call it, or cannot use what it returns", remedy)

@@ -12,7 +12,8 @@ from typing import Any, Literal
 import numpy as np
 
 from fastmh.compiler.clone import call_quietly
-from fastmh.compiler.user import UserFunction, refusal
+from fastmh.compiler.reasons import Reason
+from fastmh.compiler.user import UserFunction
 from fastmh.errors import EnergyError
 
 Route = Literal["recorded", "numba", "python"]
@@ -21,34 +22,40 @@ ROUNDING, SINGLE_ROUNDING = 1e-9, 1e-4
 # Inputs are shaken by these relative amounts, and a gap of up to SCATTER times the effect is put down to
 # a function that amplifies rounding. It takes many shakes, since each may well round just as the first did.
 SHAKES, SCATTER = np.tile(np.geomspace(1e-15, 1e-11, 9), 6), 10
-DIFFERS = (
-    "compiled, it gave another result than in Python. The usual causes are an update that reads a view of "
-    "what it writes, which needs a copy, and a sum of two comparisons: in NumPy, True + True is True"
+DIFFERS = Reason(
+    "compiled, it gave another result than in Python",
+    "The usual causes are an update that reads a view of what it writes, which needs a copy, and a sum of "
+    "two comparisons: in NumPy, True + True is True.",
 )
 
 
 def choose_route(
-    user: UserFunction, numba_agrees: Callable[[], bool], records: Callable[[], bool] = lambda: False
+    user: UserFunction,
+    numba_agrees: Callable[[], bool],
+    why_not_recorded: Callable[[], Reason | None] | None = None,
 ) -> Route:
     """The fastest route on which the function gives what it does in Python. If that is Python, warn.
 
-    Each callback compiles the function in its own way, and says whether the result agrees with Python.
+    Each callback compiles the function in its own way, and compares the result with Python.
     """
 
-    def why_not_numba() -> str | None:
+    def why_not_numba() -> Reason | None:
         try:
             return None if numba_agrees() else DIFFERS
         except Exception as error:
-            return refusal(error)
+            return user.refusal(error)
 
     reason = user.obstacle
-    if reason is None and records():
-        return "recorded"
+    if why_not_recorded:
+        user.not_recorded = reason or why_not_recorded()
+        if user.not_recorded is None:
+            return "recorded"
     # Python may be slow, so it is asked only once.
     reason = reason or user.remembered("numba", why_not_numba)
     if reason is None:
         return "numba"
-    user.warn_slow(reason)
+    # numba stops at the first thing that it dislikes, which may be a trifle beside a library's function.
+    user.warn_slow(user.not_recorded if user.not_recorded and user.not_recorded.final else reason)
     return "python"
 
 

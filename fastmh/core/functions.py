@@ -37,6 +37,12 @@ class UserFunctions:
         """Whether any has data in single precision, and so rounds far more than usual."""
         return any(user.capture.has_float32 for user in self.all if isinstance(user, UserFunction))
 
+    @property
+    def not_recorded(self) -> dict[str, str]:
+        """By the name of a function: why it was not recorded."""
+        users = [user for user in self.all if isinstance(user, UserFunction)]
+        return {user.name: str(user.not_recorded) for user in users if user.not_recorded}
+
     def add(
         self,
         user: UserFunction,

@@ -1,6 +1,8 @@
 """The plan for a user's function."""
 
 import functools
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -59,6 +61,8 @@ def plan_function(problem: Problem) -> Plan:
     # It judges by the spread of states at a fixed temperature, which an annealing does not have.
     if not given and not problem.annealing:
         chosen.append(Multiscale())
+    if not given and (note := _lost_gradient(energy)):
+        system = functools.partial(_with_note, system, note)
     first_round, swap_interval = _pace(chosen, energy)
     return Plan(
         system,
@@ -112,6 +116,21 @@ def _default_moves(energy: Energy) -> list[Move]:
 
     partner = moves.RandomWalk() if recorded.local(energy.size) is None else moves.SingleSite()
     return [partner] if recorded.gradient is None else [partner, PartneredHamiltonian()]
+
+
+def _lost_gradient(energy: Energy) -> str | None:
+    """For the summary: why a target that would have had trajectories has a random walk."""
+    recorded = energy.compiled.recorded
+    if energy.size <= FEW_COORDINATES or (recorded and recorded.gradient):
+        return None
+    why = energy.compiled.user.not_recorded or "it has too many different operations"
+    return f"The target has no gradient, so it gets a slower random walk, because {why}."
+
+
+def _with_note(make_system: Callable[..., Any], note: str, *args: Any, **keywords: Any) -> Any:
+    system = make_system(*args, **keywords)
+    system.facts.notes.append(note)
+    return system
 
 
 def _temperature_range(energy: Energy, start: np.ndarray) -> tuple[float, float]:

@@ -153,6 +153,8 @@ def make_record(
     }
     if problem.tempering and facts["mode"] != "tempering":
         info["ladder"] = sorted(temperatures)
+    if reasons := system.functions.not_recorded:
+        info["not_recorded"] = reasons
     if system.functions.in_python:
         info["workers"] = {each.user.name: each.describe() for each in system.functions.in_python}
     if system.facts.notes and not earlier:

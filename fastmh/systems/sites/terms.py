@@ -10,7 +10,7 @@ from fastmh.backend.args import Args, Static
 from fastmh.compiler.clone import call_quietly
 from fastmh.compiler.compile import as_given
 from fastmh.compiler.formula import MOST_NODES, Formula, evaluate, inlined
-from fastmh.compiler.trace import record
+from fastmh.compiler.trace import Recording, record
 from fastmh.compiler.user import UserFunction, args_for
 from fastmh.compiler.verify import require_same_value
 from fastmh.core.system import System
@@ -135,7 +135,7 @@ def _records_on_floats(user: UserFunction, examples: list[Any], floats: list[Any
     except Exception:
         return False
     shapes = [np.shape(each) for each in examples[0]]
-    return alike and user.obstacle is None and record(user.capture, shapes, MOST_NODES) is not None
+    return alike and user.obstacle is None and isinstance(record(user.capture, shapes, MOST_NODES), Recording)
 
 
 def _table(user: UserFunction, values: np.ndarray, ends: int, example: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -39,9 +39,10 @@ def gradient_routine(system: Vectors, given: Callable[..., Any] | None, output: 
     inputs, energy = [system.shaped(system.y)], system.function.compiled
     if given is None:
         if energy.recorded is None or energy.recorded.gradient is None:
+            why = energy.user.not_recorded or "it is too large"
             raise ValueError(
-                "the target's gradient cannot be derived, since it is too large or more than arithmetic, "
-                "NumPy and simple branches; pass gradient= to the move, or use RandomWalk or SingleSite"
+                f"the target's gradient cannot be derived, since {why}; "
+                "pass gradient= to the move, or use RandomWalk or SingleSite"
             )
         return energy.program_routine(
             energy.recorded.gradient, "gradient", inputs, system.shaped(output), system.fields

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastmh.compiler.clone import call_quietly
 from fastmh.compiler.compile import MOST_NODES, as_given
-from fastmh.compiler.recorded import find_recorded
+from fastmh.compiler.recorded import Recorded, find_recorded
 from fastmh.compiler.user import UserFunction
 from fastmh.core.problem import Problem
 from fastmh.systems.vectors.energy import PROBES, Energy
@@ -31,7 +31,9 @@ class ListedEnergy(Energy):
         examples = [(as_given(state.astype(float)),) for state in states]
         try:
             user = UserFunction("target", as_function(problem.target).as_energy(), problem.args, examples)
-            if user.obstacle or not find_recorded(user.capture, (start.shape,), MOST_NODES, lambda _: True):
+            if user.obstacle or not isinstance(
+                find_recorded(user.capture, (start.shape,), MOST_NODES, lambda _: True), Recorded
+            ):
                 return False
             on_integers = [call_quietly(user.python, (as_given(state),)) for state in states]
             on_floats = [call_quietly(user.python, example) for example in examples]
