@@ -148,8 +148,11 @@ class Arms:
             return True
         if self.opens == "any":
             doubling = [each for each in self._forks if each[1] == "other"]
-            if site in self._forks or (site[1] == "other" and len(doubling) == MOST_FORKS):
-                self.opened |= {site} if site in self._forks else {site, *doubling}
+            # A path cannot leave a loop while some states wait for its next pass.
+            waiting = any(scope.kind == "pass" and scope.exits for scope in self.scopes)
+            crowded = site[1] == "other" and len(doubling) == MOST_FORKS
+            if site in self._forks or waiting or crowded:
+                self.opened |= {site, *doubling} if crowded else {site}
                 raise Retry
             self._forks.append(site)
         return False
