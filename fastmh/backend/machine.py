@@ -15,7 +15,7 @@ from numba.core.environment import lookup_environment
 from numba.core.registry import cpu_target
 from numba.core.runtime import nrt
 
-from fastmh.backend import cache, signals, toolchain
+from fastmh.backend import cache, scipy_symbols, signals, toolchain
 from fastmh.simd import width
 
 # When any symbol is missing, LLVM says nothing, and fills in no address at all. This one then stays 0.
@@ -57,6 +57,7 @@ def _prepare_process() -> None:
 
 def _load(made: ObjectCode) -> int | None:
     """The code's address, or None if it names a symbol that this process lacks."""
+    scipy_symbols.link_all(made.code)
     # An engine each, because numba's symbol names are unique only within the process that chose them.
     target = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(_WITNESS), target)

@@ -11,6 +11,7 @@ from typing import Any
 
 from llvmlite import ir
 
+from fastmh.compiler.special_functions import SPECIAL_FUNCTIONS, digamma
 from fastmh.simd import elementary as e
 from fastmh.simd.value import Value, alike, select
 
@@ -63,13 +64,6 @@ def _within_one(compute: Callable[[Value], Value]) -> Callable[[Value], Value]:
 
 def _either(g: Value, first: Value) -> tuple[Value, Value]:
     return select(first, g, 0.0), select(first, 0.0, g)
-
-
-def _digamma(x: Value) -> Value:
-    """For positive x: shift it up to where the asymptotic series holds."""
-    far = x + 8.0
-    series = e.polynomial(1.0 / (far * far), [0.0, 1 / 12, -1 / 120, 1 / 252, -1 / 240])
-    return e.log(far) - 0.5 / far - series - add_all(*(1.0 / (x + float(k)) for k in range(8)))
 
 
 def _power_adjoints(g: Value, r: Value, x: Value, y: Value) -> tuple[Value, Value]:
@@ -136,7 +130,8 @@ OPERATIONS: dict[str, Operation] = {
     "arctanh": _unary(lambda x: (e.log1p(x) - e.log1p(-x)) * 0.5, lambda r, x: 1.0 / (1.0 - x * x)),
     "erf": _unary(_in_libm("erf"), lambda r, x: _erf_slope(x)),
     "erfc": _unary(_in_libm("erfc"), lambda r, x: -_erf_slope(x)),
-    "gammaln": _unary(_in_libm("lgamma"), lambda r, x: _digamma(x)),
+    "gammaln": _unary(_in_libm("lgamma"), lambda r, x: digamma(x)),
+    **{name: Operation(*rules) for name, rules in SPECIAL_FUNCTIONS.items()},
     "floor": Operation(e.floor),
     "rint": Operation(e.rint),
     "less": _condition(operator.lt),

@@ -1,0 +1,236 @@
+"""Interpolators of one variable. Each becomes a piecewise polynomial.
+
+Its numbers are the edges of the pieces, their coefficients (piece, power) about the left edge with the highest
+power first, what happens `Beyond` the edges, and the values to fill in below and above.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba.core import types
+
+from fastmh.compiler.graph import NotRecordable
+from fastmh.compiler.scipy.substitute import Family, Method, Substitute, floats, helper, ndim_of
+from fastmh.compiler.symbolic import is_symbolic
+
+EXTRAPOLATE, FILL, FAIL, REPEAT = range(4)
+# Lanes cannot look a piece up, so they compute every one. Up to this many, that is as quick as numba's
+# search; and up to this many for all points together, it is worth its cost for the gradient.
+FEW_PIECES, FEW_TERMS = 32, 2048
+
+
+def _evaluate(edges: Any, coefficients: Any, beyond: int, below: Any, above: Any, x: Any) -> Any:
+    """Where SciPy raises an error, it is NaN."""
+    if is_symbolic(edges):
+        raise NotRecordable("the points of its interpolator depend on the state")
+    if beyond == REPEAT:
+        x = edges[0] + (x - edges[0]) % (edges[-1] - edges[0])
+    if is_symbolic(x):
+        if len(coefficients) > FEW_PIECES and len(coefficients) * np.size(x) > FEW_TERMS:
+            raise NotRecordable("it interpolates a long table at points that depend on the state")
+        column = (x * np.ones(1))[..., None]
+        starts, ends = np.r_[-math.inf, edges[1:-1]], np.r_[edges[1:-1], math.nan]
+        pieces = np.where(column >= ends, 0.0, _horner(coefficients.T, column - edges[:-1]))
+        result = np.where(column < starts, 0.0, pieces).sum(axis=-1)
+        result = result if np.ndim(x) else result[0]
+    else:
+        piece = np.clip(np.searchsorted(edges, x, "right") - 1, 0, len(coefficients) - 1)
+        result = _horner([powers[piece] for powers in coefficients.T], x - edges[piece])
+    if beyond in (FILL, FAIL):
+        return np.where(x < edges[0], below, np.where(x > edges[-1], above, result))
+    return result
+
+
+def _horner(powers: Any, offset: Any) -> Any:
+    total = powers[0]
+    for coefficient in powers[1:]:
+        total = total * offset + coefficient
+    return total
+
+
+@helper
+def _at_points(edges: Any, coefficients: Any, beyond: int, below: float, above: float, x: Any) -> Any:
+    result, piece = np.empty(len(x)), 0
+    for i in range(len(x)):
+        result[i], piece = _at_point(edges, coefficients, beyond, below, above, float(x[i]), piece)
+    return result
+
+
+def _at_point(edges: Any, coefficients: Any, beyond: int, below: float, above: float, x: float, piece: int) -> Any:
+    """The value and the piece. Points often come in order, so the search begins at the last one's `piece`."""
+    last = len(edges) - 1
+    if beyond == REPEAT:
+        x = edges[0] + (x - edges[0]) % (edges[last] - edges[0])
+    elif beyond != EXTRAPOLATE and (x < edges[0] or x > edges[last]):
+        if beyond == FAIL:
+            raise ValueError("a point is outside the range of an interpolator")
+        return below if x < edges[0] else above, piece
+    low, high = 0, last
+    if edges[piece] <= x:
+        low, high = piece, piece + 3 if piece + 3 < last and x < edges[piece + 3] else last
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if edges[middle] <= x else (low, middle)
+    total = coefficients[low, 0]
+    for power in range(1, coefficients.shape[1]):
+        total = total * (x - edges[low]) + coefficients[low, power]
+    return total, low
+
+
+helper(_at_point, forceinline=True)
+
+
+def _compiled_evaluate(*kinds: Any) -> Callable[..., Any]:
+    def at_point(edges: Any, coefficients: Any, beyond: int, below: float, above: float, x: Any) -> Any:
+        return _at_point(edges, coefficients, beyond, below, above, float(x), 0)[0]
+
+    def at_points(edges: Any, coefficients: Any, beyond: int, below: float, above: float, x: Any) -> Any:
+        points = np.asarray(x)
+        return _at_points(edges, coefficients, beyond, below, above, points.ravel()).reshape(points.shape)
+
+    return at_point if isinstance(kinds[-1], types.Number) else at_points
+
+
+PIECEWISE = Family("scipy.interpolate.PPoly(...)", {"__call__": Method(_evaluate, _compiled_evaluate)})
+
+
+def _lines(x: Any, y: Any) -> Any:
+    return np.stack([(y[1:] - y[:-1]) / (x[1:] - x[:-1]), y[:-1]], axis=-1)
+
+
+@helper
+def _compiled_lines(x: Any, y: Any) -> Any:
+    if len(x) != len(y) or len(x) < 2:
+        raise ValueError("an interpolator needs a value for each of two or more points")
+    coefficients = np.empty((len(x) - 1, 2))
+    for i in range(len(x) - 1):
+        coefficients[i, 0], coefficients[i, 1] = (y[i + 1] - y[i]) / (x[i + 1] - x[i]), y[i]
+    return coefficients
+
+
+def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
+    below, above = fp[0] if left is None else left, fp[-1] if right is None else right
+    return _evaluate(xp, _lines(xp, fp), FILL, below, above, x)
+
+
+def _compiled_interp(x: Any, *others: Any) -> Callable[..., Any]:
+    """numba's own has no `left` or `right`, but is the better one for what lies between."""
+
+    def ends(x: Any, xp: Any, fp: Any, left: Any, right: Any) -> Any:
+        result = np.interp(x, xp, fp)
+        if left is not None:
+            result = np.where(np.asarray(x) < xp[0], left, result) + 0.0
+        if right is not None:
+            result = np.where(np.asarray(x) > xp[-1], right, result) + 0.0
+        return result
+
+    return ends
+
+
+INTERP = Method(_interp, _compiled_interp)
+
+
+def _pieces(interpolator: Any) -> tuple[Any, ...] | None:
+    """The numbers of one of SciPy's. For several sets of values, the coefficients have further axes."""
+    from scipy import interpolate as si
+
+    kind, below, above = type(interpolator), math.nan, math.nan
+    if kind is si.interp1d:
+        beyond = EXTRAPOLATE if interpolator._extrapolate else FAIL if interpolator.bounds_error else FILL
+        if beyond == FILL:
+            below, above = (np.ravel(getattr(interpolator, f"_fill_value_{end}"))[0] for end in ("below", "above"))
+        if interpolator._kind == "linear":
+            x, y = interpolator.x, np.moveaxis(interpolator.y, interpolator.axis, 0)
+            spline = si.PPoly(np.stack([(np.diff(y, axis=0).T / np.diff(x)).T, y[:-1]]), x)
+        elif getattr(getattr(interpolator, "_spline", None), "k", 0) and np.isfinite(interpolator.x).all():
+            t, c, k = interpolator._spline.tck
+            spline = si.BSpline(t, c[:, 0] if interpolator.y.ndim == 1 else c, k)
+        else:
+            return None
+    elif kind in (si.UnivariateSpline, si.InterpolatedUnivariateSpline, si.LSQUnivariateSpline):
+        spline = si.BSpline(*interpolator._eval_args)
+        beyond = (EXTRAPOLATE, FILL, FAIL, FILL)[interpolator.ext]
+        if beyond == FILL:
+            below, above = interpolator(np.array([-math.inf, math.inf]))
+    elif kind in (si.BSpline, si.PPoly, si.CubicSpline, si.CubicHermiteSpline, si.PchipInterpolator, si.Akima1DInterpolator):
+        spline, outside = interpolator, interpolator.extrapolate
+        beyond = REPEAT if outside == "periodic" else EXTRAPOLATE if outside else FILL
+    else:
+        return None
+    if isinstance(spline, si.BSpline):
+        edges = np.unique(spline.t[spline.k : len(spline.t) - spline.k])
+        powers = np.stack([spline(edges[:-1], n) / math.factorial(n) for n in range(spline.k, -1, -1)])
+    else:
+        edges, powers = spline.x, spline.c
+    if np.iscomplexobj(powers) or not (np.diff(edges) > 0).all():
+        return None
+    return floats(edges), floats(np.swapaxes(powers, 0, 1)), beyond, float(below), float(above)
+
+
+def from_interpolator(interpolator: Any) -> Substitute | None:
+    numbers = _pieces(interpolator)
+    return Substitute(PIECEWISE, numbers) if numbers and numbers[1].ndim == 2 else None
+
+
+def _through(make: Callable[[Any], Any], x: Any, y: Any) -> tuple[Any, ...]:
+    """A spline through values that depend on the state. It is linear in them, so SciPy can find the matrix."""
+    numbers = None if is_symbolic(x) or np.ndim(y) != 1 else _pieces(make(np.eye(len(y))))
+    if numbers is None:
+        raise NotRecordable("the points of its interpolator depend on the state, or it is of an unusual kind")
+    edges, matrix, *rest = numbers
+    return edges, (matrix.reshape(-1, len(y)) @ y).reshape(matrix.shape[:2]), *rest
+
+
+def _interp1d(x: Any, y: Any, kind: Any = "linear", *, bounds_error: Any = None, fill_value: Any = math.nan, assume_sorted: Any = False) -> Any:
+    from scipy.interpolate import interp1d
+
+    if is_symbolic([x, fill_value]):
+        raise NotRecordable("the points or the `fill_value` of its interpolator depend on the state")
+    fill = tuple(fill_value) if np.shape(fill_value) == (2,) else fill_value
+
+    def make(values: Any) -> Any:
+        return interp1d(x, values, kind, 0, True, bounds_error, fill, assume_sorted)
+
+    if kind != "linear" or np.ndim(y) != 1 or (numbers := _pieces(make(np.zeros(len(y))))) is None:
+        return _through(make, x, y)
+    return numbers[0], _lines(numbers[0], y[np.argsort(x, kind="stable")]), *numbers[2:]
+
+
+def _compiled_interp1d(x: Any, y: Any, kind: Any, bounds_error: Any, fill_value: Any, _: Any) -> Callable[..., Any]:
+    if kind != "linear" or ndim_of(y) != 1:
+        raise NotRecordable("an `interp1d` that it makes is not linear, or is not of one vector")
+    beyond = EXTRAPOLATE if fill_value == "extrapolate" else FILL if bounds_error is False else FAIL
+    if beyond != FILL:
+        ends = helper(lambda fill: (math.nan, math.nan))
+    elif isinstance(fill_value, types.BaseTuple):
+        ends = helper(lambda fill: (float(fill[0]), float(fill[1])))
+    else:
+        ends = helper(lambda fill: (float(fill), float(fill)))
+
+    def interp1d(x: Any, y: Any, kind: None, bounds_error: Any, fill_value: Any, _: bool) -> Any:
+        edges, values = np.asarray(x).astype(np.float64), np.asarray(y).astype(np.float64)
+        if len(edges) == len(values) and (edges[1:] < edges[:-1]).any():
+            order = np.argsort(edges, kind="mergesort")
+            edges, values = edges[order], values[order]
+        below, above = ends(fill_value)
+        return edges, _compiled_lines(edges, values), beyond, below, above
+
+    return interp1d
+
+
+def _cubic_spline(x: Any, y: Any, *, bc_type: Any = "not-a-knot", extrapolate: Any = None) -> Any:
+    from scipy.interpolate import CubicSpline
+
+    if not isinstance(bc_type, str) or bc_type == "periodic":
+        raise NotRecordable("a `CubicSpline` that it makes has unusual ends")
+    return _through(lambda values: CubicSpline(x, values, 0, bc_type, extrapolate), x, y)
+
+
+def _only_recorded(*kinds: Any) -> Any:
+    raise NotRecordable("it makes a `CubicSpline`; make that outside the function if you can")
+
+
+INTERP1D = Method(_interp1d, _compiled_interp1d, PIECEWISE)
+CUBIC_SPLINE = Method(_cubic_spline, _only_recorded, PIECEWISE)
