@@ -20,6 +20,8 @@ from numba.core.dispatcher import Dispatcher
 from fastmh.backend.table import digest
 from fastmh.compiler.bytecode import Usage, usage_of
 from fastmh.compiler.inheritance import without_super
+from fastmh.compiler.scipy.substitute import Substitute
+from fastmh.compiler.scipy.table import substitute_for
 from fastmh.simd.vector import aligned_zeros
 
 # The functions of LIBRARIES are called as they are, and never looked into. Those of PURE keep no state.
@@ -53,6 +55,7 @@ class Part:
     value: Any
     children: dict[Any, "Part"] = field(default_factory=dict)
     jitted: bool = False  # whether it is a function that the user compiles with numba
+    substitute: Substitute | None = None  # what numba's code uses in place of something of SciPy's
 
 
 def primitive(function: Any) -> Any:
@@ -127,6 +130,8 @@ class Capture:
     def _add(self, kind: Kind, value: Any, source: Any = None) -> Part:
         self.parts.append(Part(len(self.parts), kind, value))
         self.transparent &= kind != "foreign"
+        if kind in ("fixed", "foreign", "partial"):
+            self.parts[-1].substitute = substitute_for(value if source is None else source)
         if source is not None:
             self._seen[id(source)] = self.parts[-1], source
         return self.parts[-1]
@@ -281,6 +286,11 @@ class Capture:
         }
 
     @property
+    def uses_scipy(self) -> bool:
+        """Whether it reaches a module, function or object of SciPy's, other than a ufunc."""
+        return not self.transparent and any(package_of(part.value) == "scipy" for part in self.of_kind("fixed", "foreign"))
+
+    @property
     def is_heavy(self) -> bool:
         """Whether it has so much data that a loop over that would be slow in Python."""
         return self.data_size > HEAVY_DATA
@@ -288,7 +298,7 @@ class Capture:
     @property
     def portable(self) -> bool:
         """Whether `key` describes its code in any process. A foreign value is known only by its address."""
-        return not self.of_kind("foreign")
+        return all(part.substitute for part in self.of_kind("foreign"))
 
 
 def _is_plain_object(value: Any) -> bool:
@@ -315,7 +325,7 @@ def describe(part: Part) -> Any:
             (package_of(value), getattr(value, "__module__", ""), value.__name__) if named else repr(value)
         )
     elif part.kind == "foreign":
-        own = id(value)
+        own = part.substitute.describe() if part.substitute else id(value)
     elif part.kind == "number":
         own = type(value).__name__
     elif part.kind == "array":

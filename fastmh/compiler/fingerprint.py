@@ -56,9 +56,12 @@ def _feed(update: Callable[[Any], None], value: Any, depth: int, foreign: bool) 
         feed_all([usage_of(function.__code__).digest, getattr(value, "__self__", None)])
     else:
         kind = type(value)
+        own = getattr(value, "__dict__", {})
+        # SciPy's splines keep their numbers in slots.
+        slots = (name for name in getattr(kind, "__slots__", ()) if foreign and not own)
         attributes = {
             name: item
-            for name, item in sorted(getattr(value, "__dict__", {}).items())
+            for name, item in sorted((own | {name: getattr(value, name, None) for name in slots}).items())
             if (foreign or not name.startswith("_"))
             and not isinstance(getattr(kind, name, None), functools.cached_property)
         }

@@ -13,6 +13,7 @@ import numpy as np
 from fastmh.compiler.clone import ModuleView
 from fastmh.compiler.complex import Complex, ComplexType, as_complex, cmath_version, is_complex
 from fastmh.compiler.graph import NotRecordable, Symbol, TooLarge, choose, is_boolean
+from fastmh.compiler.scipy import recording
 from fastmh.compiler.symbolic import (
     LARGEST_ARRAY,
     ORDERING,
@@ -26,7 +27,7 @@ from fastmh.compiler.symbolic import (
 _MATH_NAMES = {"pow": "power", "lgamma": "gammaln", "atan2": "arctan2", "remainder": "nearest_remainder"} | {
     f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")
 }
-_MODULES = ("numpy", "numpy.linalg", "math", "cmath", "numba", "scipy", "scipy.special")
+_MODULES = ("numpy", "numpy.linalg", "math", "cmath", "numba", "scipy", *recording.MODULES)
 _CREATORS = (np.zeros, np.ones, np.empty, np.zeros_like, np.ones_like, np.empty_like)
 _CONVERTERS = (np.array, np.asarray, np.asanyarray, np.ascontiguousarray)
 
@@ -134,25 +135,6 @@ def _call_numpy(function: Callable[..., Any], *args: Any, **keywords: Any) -> An
     return adopt(function(*inner, **keywords))
 
 
-class _Sparse:
-    """A SciPy sparse matrix, for multiplying a vector."""
-
-    def __init__(self, matrix: Any) -> None:
-        self._matrix, self.shape = matrix.tocoo(), matrix.shape
-
-    def __matmul__(self, vector: Any) -> Any:
-        if np.shape(vector) != self.shape[1:] or self._matrix.nnz > LARGEST_ARRAY:
-            raise NotRecordable("it is not a modest sparse matrix times a vector")
-        product = adopt(np.full(self.shape[0], 0.0, object))
-        for row, column, entry in zip(
-            self._matrix.row, self._matrix.col, self._matrix.data.tolist(), strict=True
-        ):
-            product[row] += entry * vector[column]
-        return product
-
-    dot = __matmul__
-
-
 def symbolic_version(value: Any) -> Any:
     """What stands for a library's module or function."""
     home = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
@@ -160,8 +142,8 @@ def symbolic_version(value: Any) -> Any:
         raise NotRecordable("arrays of symbols cannot hold a mask")
     if isinstance(value, ModuleType):
         return ModuleView(value, symbolic_version) if value.__name__ in _MODULES else value
-    if type(value).__module__.startswith("scipy.sparse") and hasattr(value, "tocoo"):
-        return _Sparse(value)
+    if recording.stands_in(value):
+        return recording.Standing(value)
     if not callable(value):
         return value
     name, module = getattr(value, "__name__", ""), getattr(value, "__module__", None) or ""
@@ -175,10 +157,6 @@ def symbolic_version(value: Any) -> Any:
         return _range
     if value is np.isscalar:
         return lambda x: type(x) is Symbol or np.isscalar(x)
-    if name == "logsumexp" and module.startswith("scipy.special"):
-        return _when_symbolic(
-            value, lambda a, axis=None: np.logaddexp.reduce(adopt(as_objects(a)), axis=axis)
-        )
     if module == "math":
         return _when_symbolic(value, _math(name))
     if value is getattr(builtins, name, None):

@@ -70,8 +70,6 @@ UFUNCS: dict[str, Callable[..., Any]] = {name: _operation(name) for name in OPER
     "isnan": lambda x: x != x,
     "isinf": lambda x: abs(x) == math.inf,
     "isfinite": lambda x: abs(x) < math.inf,
-    "expit": lambda x: 1.0 / (1.0 + np.exp(-x)),
-    "xlogy": lambda x, y: choose((x == 0) & (y == y), 0.0, x * np.log(y)),
 }
 
 

@@ -139,7 +139,9 @@ def record(capture: Capture, shapes: Sequence[Shape], most_nodes: int) -> Record
     data = [part for part in capture.of_kind("number", "array") if np.asarray(part.value).dtype == float]
     if sum(map(math.prod, shapes)) > most_nodes // 2:
         return Reason("its state is too large")
-    small = sum(np.size(part.value) for part in data) < most_nodes // 4
+    # A function that uses SciPy is recorded anew at each call anyway, and with numbers SciPy does the work
+    # that is the same for all states.
+    small = sum(np.size(part.value) for part in data) < most_nodes // 4 and not capture.uses_scipy
     failures: list[BaseException] = []
     for opens in typing.get_args(Opens):
         for symbolic in [data, []] if data and small else [[]]:

@@ -8,7 +8,7 @@ import inspect
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numba.core import compiler, ir, types
@@ -35,9 +35,12 @@ from fastmh.backend.table import (
 )
 from fastmh.compiler.capture import Capture, Part, describe
 from fastmh.compiler.clone import bare_function, bound_arguments, set_variables
+from fastmh.compiler.fallback import flows, nested
 from fastmh.compiler.fallback.dicts import DictsLikeTheState
 from fastmh.compiler.fallback.passes import LoweringWithShortcuts, Rewriter
+from fastmh.compiler.fallback.substitutes import SubstituteType, substitute_entry
 from fastmh.compiler.precision import Need
+from fastmh.compiler.scipy.table import substitute_for
 from fastmh.simd.options import KERNEL_OPTIONS
 
 TABLE, OPTIONS = "$table", "$options"
@@ -139,6 +142,10 @@ class CapturedType(TableType, types.Callable):
     def __init__(self, fields: _Composite, keywords: tuple[str, ...] = (), need: Need = Need.EXACT) -> None:
         self.fields, self.keywords, self.need = fields, keywords, need
         types.Type.__init__(self, f"Captured({fields.key}{keywords or ''}, {need.name})")
+
+    def smooth(self) -> "CapturedType":
+        """The same function, for a caller that needs no exact rounding."""
+        return CapturedType(self.fields, need=Need.SMOOTH)
 
     def resolve(self, context: Any, kinds: tuple[Any, ...]) -> tuple[Any, list[Any]]:
         """The compiled function, and its arguments as readers, positions in `kinds`, and tuples of those."""
@@ -252,7 +259,8 @@ class _Rewrite(FunctionPass):
     def run_pass(self, state: Any) -> bool:
         function = state.func_ir
         namespace = function.func_id.func.__globals__
-        need, checks_stores = namespace[OPTIONS]
+        need, outer = namespace[OPTIONS]
+        checks_stores = outer.checks_stores
 
         def kind_of(variable: Any) -> Any:
             """Its type, if it is an argument or is read from the table."""
@@ -262,6 +270,17 @@ class _Rewrite(FunctionPass):
             owner = kind_of(found.value) if getattr(found, "op", None) == "getattr" else None
             return owner.field_type(state.typingctx, found.attr) if isinstance(owner, TableType) else None
 
+        def takes_functions(callee: Any) -> bool:
+            is_ours = isinstance(kind_of(callee), CapturedType | SubstituteType)
+            return is_ours or substitute_for(flows.constant_of(function, callee)) is not None
+
+        def inner_type(code: Any, key: str, variables: dict[Any, Reader]) -> CapturedType:
+            inner = _Composite(Part(0, "function", code, cast(Any, variables)), key, checks_stores)
+            inner.parts = list(variables.values())
+            return CapturedType(inner)
+
+        table = function.blocks[min(function.blocks)].body[0].target
+        nested.lift(function, outer, table, takes_functions, inner_type)
         calls = (call for block in function.blocks.values() for call in block.find_exprs("call"))
         helpers = {call.func.name for call in calls if isinstance(kind_of(call.func), CapturedType)}
         # fastmh's own wrappers pass on the need of their result. All that they compare is an energy with a
@@ -293,7 +312,7 @@ def _compile(function: _Composite, kinds: tuple[Any, ...], need: Need) -> Any:
         clone, {name: getattr(reader, "constant", _InTable(name)) for name, reader in children.items()}
     )
     clone.__globals__[TABLE] = TableType(variables)
-    clone.__globals__[OPTIONS] = need, function.checks_stores
+    clone.__globals__[OPTIONS] = need, function
     flags = compiler.Flags()
     cpu_target.options.parse_as_flags(flags, USER_OPTIONS)
     flags.no_compile = flags.nrt = True
@@ -335,7 +354,11 @@ def closure_entry(capture: Capture, written: frozenset[int], scratch: Callable[.
     words: list[Any] = []
     entries = []
     for part in parts:
-        if part.kind in ("fixed", "foreign"):
+        if part.substitute:
+            entries.append(substitute_entry(part.substitute))
+            readers[part.index] = _Leaf(entries[-1].reader, len(words))
+            words += entries[-1].words
+        elif part.kind in ("fixed", "foreign"):
             readers[part.index] = _Leaf(constant_entry(part.value).reader, 0)
             readers[part.index].constant = part.value
         elif part.kind in ("number", "array"):

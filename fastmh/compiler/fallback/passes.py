@@ -13,6 +13,7 @@ from numba.core.typed_passes import NativeLowering
 
 from fastmh.compiler.fallback import arithmetic, flows, idioms
 from fastmh.compiler.precision import Need
+from fastmh.compiler.scipy.table import substitute_for
 
 SHIFTS = {operator.lshift: arithmetic.shifted_left, operator.rshift: arithmetic.shifted_right}
 
@@ -75,6 +76,8 @@ class Rewriter:
             statement.value = self._operation(node, self.needs[statement.target.name])
         elif kind == "call":
             statement.value = self._function_call(node, self.needs[statement.target.name])
+        elif kind == "getattr" and (found := substitute_for(flows.constant_of(self.function, statement.target))):
+            statement.value = ir.Global(node.attr, found, statement.loc)
         elif kind == "getattr" and node.attr == "roll" and self._defined(node.value, "value") is np:
             statement.value = ir.Global("roll", idioms.roll, statement.loc)
 

@@ -154,6 +154,8 @@ class _Attribute(AttributeTemplate):
     key = SubstituteType
 
     def generic_resolve(self, owner: SubstituteType, name: str) -> Any:
+        if name == "__call__":
+            return None  # numba looks for this before it asks the type itself
         if name not in owner.family.methods:
             raise TypingError(f"{owner.family.name}.{name} is not compiled")
         bound = SubstituteType(owner.family, owner.numbers, name)

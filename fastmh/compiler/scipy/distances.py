@@ -121,6 +121,11 @@ def _compiled_squareform(X: Any, force: Any, checks: Any) -> Callable[..., Any]:
     return to_vector if ndim_of(X) == 2 else to_matrix
 
 
+def _euclidean(u: Any, v: Any) -> Any:
+    return np.sqrt(np.sum(np.square(u - v)))
+
+
+EUCLIDEAN = Method(_euclidean, lambda *kinds: _euclidean)
 PDIST = Method(_pdist, _compiled_pdist)
 CDIST = Method(_cdist, _compiled_cdist)
 SQUAREFORM = Method(_squareform, _compiled_squareform)

@@ -41,7 +41,7 @@ def _is_count(n: Any) -> Any:
 def _unless(condition: Any, instead: Any, value: Any) -> Any:
     """`where`, which leaves nothing to compute if the condition is known to be false."""
     known = isinstance(condition, bool | np.bool_) or (type(condition) is np.ndarray and condition.dtype == bool)
-    if known and not np.any(condition) and np.shape(condition) in ((), np.shape(value)):
+    if known and not np.any(condition) and (np.ndim(condition) == 0 or condition.shape == value.shape):
         return value
     return where(condition, instead, value)
 

@@ -1,5 +1,6 @@
 """SciPy's functions and objects as a function sees them while it is recorded."""
 
+import contextlib
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
@@ -84,7 +85,7 @@ class Standing:
         super().__setattr__(name, value)
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
-        original, substitute, given = self._original, self._substitute, [*args, *keywords.values()]
+        original, given = self._original, [*args, *keywords.values()]
         if isinstance(original, FunctionType) and args and isinstance(args[0], Standing) and "." in original.__qualname__:
             # A method that was captured apart from its object.
             return getattr(args[0], original.__name__)(*args[1:], **keywords)
@@ -93,6 +94,17 @@ class Standing:
                 return _wrapped(original(*_unwrapped(args), **{k: _unwrapped(v) for k, v in keywords.items()}))
             except NotRecordable:
                 pass  # It was given a function that holds symbols.
+        try:
+            return self._on_symbols(args, keywords)
+        except NotRecordable:
+            # Some of SciPy's functions are plain NumPy themselves.
+            if isinstance(original, FunctionType):
+                with contextlib.suppress(Exception, NotRecordable):
+                    return adopt(original(*args, **keywords))
+            raise
+
+    def _on_symbols(self, args: Any, keywords: Any) -> Any:
+        substitute = self._substitute
         method = substitute and substitute.family.methods.get(substitute.method)
         if substitute is None or method is None:
             raise NotRecordable(f"it calls {self._name}")

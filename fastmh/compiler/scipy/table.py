@@ -37,6 +37,7 @@ def supported() -> dict[str, Family]:
         "scipy.special.log_softmax": softmax.LOG_SOFTMAX,
         "scipy.spatial.distance.pdist": distances.PDIST,
         "scipy.spatial.distance.cdist": distances.CDIST,
+        "scipy.spatial.distance.euclidean": distances.EUCLIDEAN,
         "scipy.spatial.distance.squareform": distances.SQUAREFORM,
         "scipy.interpolate.interp1d": interpolation.INTERP1D,
         "scipy.interpolate.CubicSpline": interpolation.CUBIC_SPLINE,
