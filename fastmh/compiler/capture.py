@@ -288,7 +288,9 @@ class Capture:
     @property
     def uses_scipy(self) -> bool:
         """Whether it reaches a module, function or object of SciPy's, other than a ufunc."""
-        return not self.transparent and any(package_of(part.value) == "scipy" for part in self.of_kind("fixed", "foreign"))
+        return not self.transparent and any(
+            package_of(part.value) == "scipy" for part in self.of_kind("fixed", "foreign")
+        )
 
     @property
     def is_heavy(self) -> bool:

@@ -110,15 +110,15 @@ def test_what_happens_outside_the_bounds_does_not_matter(move):
     assert_agrees(result.estimate("states"), 5 / 6)
 
 
-def test_scipy_takes_the_python_route_with_one_warning():
+def test_an_unsupported_part_of_scipy_takes_the_python_route_with_one_warning():
     def energy(x):
         shifted = x - 1
-        return -scipy.stats.norm.logpdf(shifted)
+        return -scipy.stats.gennorm.logpdf(shifted, 2)
 
     with pytest.warns(fastmh.SlowPathWarning) as caught:
         result = fastmh.sample(energy, 0.0, draws=1500, warmup=300, rng=1)
     (warning,) = (each for each in caught if each.category is fastmh.SlowPathWarning)
-    assert "scipy.stats.norm.logpdf(shifted)" in str(warning.message)
+    assert "scipy.stats.gennorm.logpdf(shifted, 2)" in str(warning.message)
     assert warning.filename == __file__
     assert result.info["route"] == "python"
     assert_agrees(result.estimate("states"), 1.0, cap=0.05)

@@ -1,4 +1,4 @@
-"""A formula of NumPy's ufuncs as a ufunc of numba's. It is run on values that write their own instructions."""
+"""A formula of NumPy's ufuncs as a ufunc of numba's. It runs on values that write instructions."""
 
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
@@ -42,7 +42,10 @@ class _Element(np.lib.mixins.NDArrayOperatorsMixin):
 
 
 def result_type(kinds: Sequence[Any]) -> Any:
-    if not all(isinstance(getattr(kind, "dtype", kind), types.Integer | types.Float | types.Boolean) for kind in kinds):
+    if not all(
+        isinstance(getattr(kind, "dtype", kind), types.Integer | types.Float | types.Boolean)
+        for kind in kinds
+    ):
         raise TypingError("this function of SciPy's is compiled only for real numbers and arrays of them")
     ndim = max(getattr(kind, "ndim", 0) for kind in kinds)
     return types.Array(types.float64, ndim, "C") if ndim else types.float64

@@ -74,7 +74,9 @@ def _keep(typer: Any, members: Any) -> Any:
     return types.none(members), lambda context, builder, sig, values: context.get_dummy_value()
 
 
-def lift(function: Any, outer: Any, table: Any, takes: Callable[[Any], bool], make: Callable[..., Any]) -> None:
+def lift(
+    function: Any, outer: Any, table: Any, takes: Callable[[Any], bool], make: Callable[..., Any]
+) -> None:
     """Rewrite the calls in numba's IR whose callee `takes` functions. `table` is the outer one's variable."""
     lifted = []
 
@@ -93,18 +95,25 @@ def lift(function: Any, outer: Any, table: Any, takes: Callable[[Any], bool], ma
         if field_of(made, "op") != "make_function":
             return variable
         code, local = made.code, {}
-        for name, cell in zip(code.co_freevars, definition(made.closure).items if made.closure else (), strict=True):
-            source = function._definitions[cell.name][0]
+        for name, cell in zip(
+            code.co_freevars, definition(made.closure).items if made.closure else (), strict=True
+        ):
+            # A local variable is read at the call, since it may have changed after the function was made.
+            source = function._definitions[cell.name][0] if cell.is_temp else cell
             if ("cell", name) not in outer.children() or isinstance(source, ir.Var):
                 local["cell", name] = enclosed(source if isinstance(source, ir.Var) else cell)
         if made.defaults is not None:
             defaults = made.defaults if isinstance(made.defaults, tuple) else definition(made.defaults).items
             names = code.co_varnames[: code.co_argcount]
-            local |= {("default", name): each for name, each in zip(names[::-1], defaults[::-1], strict=False)}
+            local |= {
+                ("default", name): each for name, each in zip(names[::-1], defaults[::-1], strict=False)
+            }
         lifted.append(made)
         held.append(assigned(ir.Expr.build_tuple([table, *local.values()], place)))
         recipe = _Recipe(code, outer, list(local), make)
-        return called(_enclose, assigned(ir.Global("recipe", SimpleNamespace(_numba_type_=recipe), place)), held[-1])
+        return called(
+            _enclose, assigned(ir.Global("recipe", SimpleNamespace(_numba_type_=recipe), place)), held[-1]
+        )
 
     for block in function.blocks.values():
         statements, block.body = block.body, []

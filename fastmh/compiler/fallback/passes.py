@@ -76,7 +76,9 @@ class Rewriter:
             statement.value = self._operation(node, self.needs[statement.target.name])
         elif kind == "call":
             statement.value = self._function_call(node, self.needs[statement.target.name])
-        elif kind == "getattr" and (found := substitute_for(flows.constant_of(self.function, statement.target))):
+        elif kind == "getattr" and (
+            found := substitute_for(flows.constant_of(self.function, statement.target))
+        ):
             statement.value = ir.Global(node.attr, found, statement.loc)
         elif kind == "getattr" and node.attr == "roll" and self._defined(node.value, "value") is np:
             statement.value = ir.Global("roll", idioms.roll, statement.loc)

@@ -32,7 +32,9 @@ class SubstituteType(types.Callable):
 
     def __init__(self, family: Family, numbers: Any, method: str = "__call__", keywords: Any = ()) -> None:
         self.family, self.numbers, self.method, self.keywords = family, tuple(numbers), method, keywords
-        super().__init__(f"{family.name}{self.numbers or ''}.{method}{keywords or ''}".removesuffix(".__call__"))
+        super().__init__(
+            f"{family.name}{self.numbers or ''}.{method}{keywords or ''}".removesuffix(".__call__")
+        )
 
     def resolve(self, context: Any, given: tuple[Any, ...]) -> "_Call":
         method, kinds = self.family.methods.get(self.method), (*self.numbers, *given)
@@ -40,16 +42,22 @@ class SubstituteType(types.Callable):
         if method is None:
             raise TypingError(f"{self.family.name} cannot be called")
         try:
-            arguments = bind(method.define, *places[:count], **dict(zip(self.keywords, places[count:], strict=True)))
+            arguments = bind(
+                method.define, *places[:count], **dict(zip(self.keywords, places[count:], strict=True))
+            )
         except TypeError as error:
-            raise TypingError(f"{self.family.name} is not compiled when called in this way: {error}") from None
+            raise TypingError(
+                f"{self.family.name} is not compiled when called in this way: {error}"
+            ) from None
         return _Call(context, method, arguments, kinds)
 
     def get_call_type(self, context: Any, args: Any, kws: Any) -> Signature:
         kws = dict(kws)
         site = SubstituteType(self.family, self.numbers, self.method, tuple(kws))
         options = types.StringLiteral | types.BooleanLiteral
-        kinds = tuple(each if isinstance(each, options) else types.unliteral(each) for each in (*args, *kws.values()))
+        kinds = tuple(
+            each if isinstance(each, options) else types.unliteral(each) for each in (*args, *kws.values())
+        )
         names = [f"_{position}" for position in range(len(args))] + list(kws)
         parameters = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in names]
         return Signature(site.resolve(context, kinds).result, kinds, site, inspect.Signature(parameters))
@@ -99,8 +107,12 @@ class _Call:
         for each in arguments:
             kind = given[each.place] if isinstance(each, _Given) else context.resolve_value_type(each)
             value = getattr(kind, "literal_value", None) if isinstance(each, _Given) else each
-            if isinstance(kind, types.List) or (method.compiled is None and isinstance(kind, types.BaseTuple)):
-                kind = context.resolve_function_type(context.resolve_value_type(np.asarray), (kind,), {}).return_type
+            if isinstance(kind, types.List) or (
+                method.compiled is None and isinstance(kind, types.BaseTuple)
+            ):
+                kind = context.resolve_function_type(
+                    context.resolve_value_type(np.asarray), (kind,), {}
+                ).return_type
             elif hasattr(kind, "smooth"):
                 kind = kind.smooth()
             # A string only chooses the code, so it is not passed on.
@@ -132,14 +144,20 @@ class _Call:
             context.add_linking_libs([self.compiled.library])
             result = context.call_internal(builder, self.compiled.fndesc, self.compiled.signature, values)
         elif self.method.makes is not None:
-            result = impl_ret_borrowed(context, builder, self.returned, context.make_tuple(builder, self.returned, values))
+            result = impl_ret_borrowed(
+                context, builder, self.returned, context.make_tuple(builder, self.returned, values)
+            )
         else:
-            result = elementwise.emit(self.method.define, context, builder, self.returned(*self.kinds), values)
+            result = elementwise.emit(
+                self.method.define, context, builder, self.returned(*self.kinds), values
+            )
         for kind, value in temporaries:
             context.nrt.decref(builder, kind, value)
         if self.method.makes is None:
             return result
-        return _packed(context, builder, self.result, cgutils.unpack_tuple(builder, result, len(self.returned)))
+        return _packed(
+            context, builder, self.result, cgutils.unpack_tuple(builder, result, len(self.returned))
+        )
 
 
 @lower_builtin(SubstituteType, SubstituteType, types.VarArg(types.Any))
@@ -165,7 +183,9 @@ class _Attribute(AttributeTemplate):
 @lower_getattr_generic(SubstituteType)
 def _read_attribute(context: Any, builder: Any, owner: SubstituteType, packed: Any, name: str) -> Any:
     if owner.family.methods[name].is_property:
-        return _lower_call(context, builder, types.none(SubstituteType(owner.family, owner.numbers, name)), [packed])
+        return _lower_call(
+            context, builder, types.none(SubstituteType(owner.family, owner.numbers, name)), [packed]
+        )
     return impl_ret_borrowed(context, builder, owner, packed)
 
 

@@ -40,7 +40,9 @@ def _is_count(n: Any) -> Any:
 
 def _unless(condition: Any, instead: Any, value: Any) -> Any:
     """`where`, which leaves nothing to compute if the condition is known to be false."""
-    known = isinstance(condition, bool | np.bool_) or (type(condition) is np.ndarray and condition.dtype == bool)
+    known = isinstance(condition, bool | np.bool_) or (
+        type(condition) is np.ndarray and condition.dtype == bool
+    )
     if known and not np.any(condition) and (np.ndim(condition) == 0 or condition.shape == value.shape):
         return value
     return where(condition, instead, value)
@@ -97,7 +99,9 @@ class Law:
             x, (low, high) = (x - loc) / scale, self.ends(shapes)
             inside = formula(np.floor(x) if self.discrete else x, *shapes)
             is_below = x < low if self.discrete else x <= low
-            return where(x >= high, above, where(is_below, below, inside)) + self.nan_if_invalid(shapes, scale)
+            return where(x >= high, above, where(is_below, below, inside)) + self.nan_if_invalid(
+                shapes, scale
+            )
 
         return method
 
@@ -302,7 +306,11 @@ LAWS: dict[str, Law] = {
     ),
     "expon": _of_survival("", lambda x: -x, lambda x: -x, lambda y: y, low=0),
     "weibull_min": _of_survival(
-        "c", lambda x, c: log(c) + s.xlogy(c - 1, x) - x**c, lambda x, c: -(x**c), lambda y, c: y ** (1 / c), low=0
+        "c",
+        lambda x, c: log(c) + s.xlogy(c - 1, x) - x**c,
+        lambda x, c: -(x**c),
+        lambda y, c: y ** (1 / c),
+        low=0,
     ),
     "rayleigh": _of_survival(
         "", lambda x: log(x) - x * x / 2, lambda x: x * x * -0.5, lambda y: sqrt(2 * y), low=0, is_open=True
@@ -419,7 +427,9 @@ def _family(name: str, law: Law) -> Family:
 
     for method, formula in law.methods().items():
         add(method, formula)
-    free.methods["__call__"] = Method(with_parameters(lambda *numbers: numbers, *shapes, **defaults), makes=frozen)
+    free.methods["__call__"] = Method(
+        with_parameters(lambda *numbers: numbers, *shapes, **defaults), makes=frozen
+    )
     return free
 
 

@@ -1,7 +1,7 @@
 """Interpolators of one variable. Each becomes a piecewise polynomial.
 
-Its numbers are the edges of the pieces, their coefficients (piece, power) about the left edge with the highest
-power first, what happens `Beyond` the edges, and the values to fill in below and above.
+Its numbers are the edges of the pieces, their coefficients (piece, power) about the left edge with the
+highest power first, what happens beyond the edges, and the values to fill in below and above.
 """
 
 import math
@@ -58,7 +58,9 @@ def _at_points(edges: Any, coefficients: Any, beyond: int, below: float, above: 
     return result
 
 
-def _at_point(edges: Any, coefficients: Any, beyond: int, below: float, above: float, x: float, piece: int) -> Any:
+def _at_point(
+    edges: Any, coefficients: Any, beyond: int, below: float, above: float, x: float, piece: int
+) -> Any:
     """The value and the piece. Points often come in order, so the search begins at the last one's `piece`."""
     last = len(edges) - 1
     if beyond == REPEAT:
@@ -140,7 +142,9 @@ def _pieces(interpolator: Any) -> tuple[Any, ...] | None:
     if kind is si.interp1d:
         beyond = EXTRAPOLATE if interpolator._extrapolate else FAIL if interpolator.bounds_error else FILL
         if beyond == FILL:
-            below, above = (np.ravel(getattr(interpolator, f"_fill_value_{end}"))[0] for end in ("below", "above"))
+            below, above = (
+                np.ravel(getattr(interpolator, f"_fill_value_{end}"))[0] for end in ("below", "above")
+            )
         if interpolator._kind == "linear":
             x, y = interpolator.x, np.moveaxis(interpolator.y, interpolator.axis, 0)
             spline = si.PPoly(np.stack([(np.diff(y, axis=0).T / np.diff(x)).T, y[:-1]]), x)
@@ -154,7 +158,14 @@ def _pieces(interpolator: Any) -> tuple[Any, ...] | None:
         beyond = (EXTRAPOLATE, FILL, FAIL, FILL)[interpolator.ext]
         if beyond == FILL:
             below, above = interpolator(np.array([-math.inf, math.inf]))
-    elif kind in (si.BSpline, si.PPoly, si.CubicSpline, si.CubicHermiteSpline, si.PchipInterpolator, si.Akima1DInterpolator):
+    elif kind in (
+        si.BSpline,
+        si.PPoly,
+        si.CubicSpline,
+        si.CubicHermiteSpline,
+        si.PchipInterpolator,
+        si.Akima1DInterpolator,
+    ):
         spline, outside = interpolator, interpolator.extrapolate
         beyond = REPEAT if outside == "periodic" else EXTRAPOLATE if outside else FILL
     else:
@@ -175,7 +186,7 @@ def from_interpolator(interpolator: Any) -> Substitute | None:
 
 
 def _through(make: Callable[[Any], Any], x: Any, y: Any) -> tuple[Any, ...]:
-    """A spline through values that depend on the state. It is linear in them, so SciPy can find the matrix."""
+    """A spline through values that depend on the state. It is linear in them; SciPy finds the matrix."""
     numbers = None if is_symbolic(x) or np.ndim(y) != 1 else _pieces(make(np.eye(len(y))))
     if numbers is None:
         raise NotRecordable("the points of its interpolator depend on the state, or it is of an unusual kind")
@@ -183,7 +194,15 @@ def _through(make: Callable[[Any], Any], x: Any, y: Any) -> tuple[Any, ...]:
     return edges, (matrix.reshape(-1, len(y)) @ y).reshape(matrix.shape[:2]), *rest
 
 
-def _interp1d(x: Any, y: Any, kind: Any = "linear", *, bounds_error: Any = None, fill_value: Any = math.nan, assume_sorted: Any = False) -> Any:
+def _interp1d(
+    x: Any,
+    y: Any,
+    kind: Any = "linear",
+    *,
+    bounds_error: Any = None,
+    fill_value: Any = math.nan,
+    assume_sorted: Any = False,
+) -> Any:
     from scipy.interpolate import interp1d
 
     if is_symbolic([x, fill_value]):
@@ -198,7 +217,9 @@ def _interp1d(x: Any, y: Any, kind: Any = "linear", *, bounds_error: Any = None,
     return numbers[0], _lines(numbers[0], y[np.argsort(x, kind="stable")]), *numbers[2:]
 
 
-def _compiled_interp1d(x: Any, y: Any, kind: Any, bounds_error: Any, fill_value: Any, _: Any) -> Callable[..., Any]:
+def _compiled_interp1d(
+    x: Any, y: Any, kind: Any, bounds_error: Any, fill_value: Any, _: Any
+) -> Callable[..., Any]:
     if kind != "linear" or ndim_of(y) != 1:
         raise NotRecordable("an `interp1d` that it makes is not linear, or is not of one vector")
     beyond = EXTRAPOLATE if fill_value == "extrapolate" else FILL if bounds_error is False else FAIL

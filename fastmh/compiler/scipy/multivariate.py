@@ -93,7 +93,9 @@ def _compiled_frozen_normal(mean: Any, root: Any, x: Any) -> Callable[..., Any]:
 
     if ndim_of(x) > 2:
         raise NotRecordable("its multivariate normal is given an array of more than two axes")
-    return of_point if ndim_of(x) < 2 else lambda mean, root, x: _normal_rows(mean, root, np.asarray(x).ravel())
+    return (
+        of_point if ndim_of(x) < 2 else lambda mean, root, x: _normal_rows(mean, root, np.asarray(x).ravel())
+    )
 
 
 def _normal(x: Any, mean: Any = None, cov: Any = 1.0, allow_singular: Any = False) -> Any:
@@ -169,7 +171,9 @@ NORMAL = Family(
 FROZEN_DIRICHLET = Family(
     "scipy.stats.dirichlet(...)",
     _densities(
-        Method(lambda alpha, x: _dirichlet(x, alpha), lambda *kinds: lambda alpha, x: _dirichlet_point(x, alpha))
+        Method(
+            lambda alpha, x: _dirichlet(x, alpha), lambda *kinds: lambda alpha, x: _dirichlet_point(x, alpha)
+        )
     ),
 )
 DIRICHLET = Family(

@@ -29,7 +29,7 @@ def _rule(nodes: list[float], weights: list[float]) -> np.ndarray:
 # fmt: off
 FINITE_RULE = _rule(
     [0.9956571630258081, 0.9739065285171717, 0.9301574913557082, 0.8650633666889845, 0.7808177265864169,
-     0.6794095682990244, 0.5627571346686047, 0.4333953941292472, 0.2943928627014602, 0.14887433898163122, 0.0],
+     0.6794095682990244, 0.5627571346686047, 0.4333953941292472, 0.2943928627014602, 0.1488743389816312, 0.0],
     [0.011694638867371874, 0.032558162307964725, 0.054755896574351995, 0.07503967481091996,
      0.0931254545836976, 0.10938715880229764, 0.12349197626206584, 0.13470921731147334, 0.14277593857706009,
      0.14773910490133849, 0.1494455540029169],
@@ -72,7 +72,12 @@ def _panel(f: Any, args: Any, a: float, b: float, low: float, high: float, value
     if spread != 0 and error != 0:
         ratio = 200 * error / spread
         error = spread * min(1.0, ratio * math.sqrt(ratio))
-    return kronrod * half, max(error, 50 * EPSILON * size) if size > TINY / (50 * EPSILON) else error, size, spread
+    return (
+        kronrod * half,
+        max(error, 50 * EPSILON * size) if size > TINY / (50 * EPSILON) else error,
+        size,
+        spread,
+    )
 
 
 @helper
@@ -141,7 +146,11 @@ def _integrate(f: Any, args: Any, a: float, b: float, epsabs: float, epsrel: flo
         for at, start, end in ((worst, low, middle), (new, middle, high)):
             part, part_error, _, spread = _panel(f, args, a, b, start, end, values)
             panels[at, 0], panels[at, 1], panels[at, 2], panels[at, 3] = start, end, part, part_error
-            both, both_error, resolved = both + part, both_error + part_error, resolved and part_error != spread
+            both, both_error, resolved = (
+                both + part,
+                both_error + part_error,
+                resolved and part_error != spread,
+            )
         total, error = total + both - old, error + both_error - old_error
         allowed = max(epsabs, epsrel * abs(total))
         if error <= allowed:
@@ -163,7 +172,11 @@ def _integrate(f: Any, args: Any, a: float, b: float, epsabs: float, epsrel: flo
         if terms == 1 or (not wide_only and panels[worst, 1] - panels[worst, 0] > narrow):
             continue
         wide_only, worst_wide = True, _worst(panels, new + 1, narrow)
-        if stalled_wide < 5 and wide_error > best_allowed and worst_wide >= 0:
+        # A panel is passed over if so many are worse that `limit` would be reached before its turn.
+        rank = 0
+        for i in range(new + 1):
+            rank += panels[i, 3] > panels[worst_wide, 3]
+        if stalled_wide < 5 and wide_error > best_allowed and worst_wide >= 0 and rank < limit + 1 - new:
             worst = worst_wide
             continue
 
@@ -186,7 +199,14 @@ def _integrate(f: Any, args: Any, a: float, b: float, epsabs: float, epsrel: flo
 
 
 def _quad(
-    func: Any, a: Any, b: Any, args: Any = (), *, epsabs: Any = 1.49e-8, epsrel: Any = 1.49e-8, limit: Any = 50
+    func: Any,
+    a: Any,
+    b: Any,
+    args: Any = (),
+    *,
+    epsabs: Any = 1.49e-8,
+    epsrel: Any = 1.49e-8,
+    limit: Any = 50,
 ) -> Any:
     raise NotRecordable("`quad` chooses its points by the values that it finds")
 

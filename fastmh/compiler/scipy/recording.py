@@ -13,7 +13,8 @@ from fastmh.compiler.scipy.table import home_of, substitute_for
 from fastmh.compiler.symbolic import adopt, as_objects, is_symbolic
 
 MODULES = tuple(
-    f"scipy.{name}" for name in ("special", "stats", "spatial", "spatial.distance", "sparse", "interpolate", "integrate")
+    f"scipy.{name}"
+    for name in ("special", "stats", "spatial", "spatial.distance", "sparse", "interpolate", "integrate")
 )
 
 
@@ -77,7 +78,9 @@ class Standing:
         found = getattr(self._original, name)
         if callable(found):
             return Standing(found, name=full_name)
-        return Standing(found) if stands_in(found) else found.copy() if isinstance(found, np.ndarray) else found
+        return (
+            Standing(found) if stands_in(found) else found.copy() if isinstance(found, np.ndarray) else found
+        )
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name not in ("_original", "_substitute", "_name"):
@@ -86,12 +89,19 @@ class Standing:
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         original, given = self._original, [*args, *keywords.values()]
-        if isinstance(original, FunctionType) and args and isinstance(args[0], Standing) and "." in original.__qualname__:
+        if (
+            isinstance(original, FunctionType)
+            and args
+            and isinstance(args[0], Standing)
+            and "." in original.__qualname__
+        ):
             # A method that was captured apart from its object.
             return getattr(args[0], original.__name__)(*args[1:], **keywords)
         if original is not None and not is_symbolic(given):
             try:
-                return _wrapped(original(*_unwrapped(args), **{k: _unwrapped(v) for k, v in keywords.items()}))
+                return _wrapped(
+                    original(*_unwrapped(args), **{k: _unwrapped(v) for k, v in keywords.items()})
+                )
             except NotRecordable:
                 pass  # It was given a function that holds symbols.
         try:
@@ -105,14 +115,16 @@ class Standing:
 
     def _on_symbols(self, args: Any, keywords: Any) -> Any:
         substitute = self._substitute
-        method = substitute and substitute.family.methods.get(substitute.method)
+        method = substitute.family.methods.get(substitute.method) if substitute else None
         if substitute is None or method is None:
             raise NotRecordable(f"it calls {self._name}")
         try:
             arguments = bind(method.define, *substitute.numbers, *args, **keywords)
         except TypeError as error:
             raise NotRecordable(f"it calls {self._name} in a way that is not supported ({error})") from None
-        result = apply(method.define, list(map(_operand, arguments)))
+        # One array that is given twice stays one array.
+        operands = {id(each): _operand(each) for each in arguments}
+        result = apply(method.define, [operands[id(each)] for each in arguments])
         if method.makes:
             return Standing(None, Substitute(method.makes, result), self._name)
         return adopt(result)

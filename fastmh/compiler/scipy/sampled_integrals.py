@@ -41,7 +41,9 @@ def _simpson(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
     if end == len(h):
         return total
     p, q = h[-2], h[-1]
-    return total + q / 6 * (y[-1] * (2 * q + 3 * p) / (p + q) + y[-2] * (q + 3 * p) / p - y[-3] * q * q / (p * (p + q)))
+    return total + q / 6 * (
+        y[-1] * (2 * q + 3 * p) / (p + q) + y[-2] * (q + 3 * p) / p - y[-3] * q * q / (p * (p + q))
+    )
 
 
 def _of_a_vector(define: Callable[..., Any]) -> Method:

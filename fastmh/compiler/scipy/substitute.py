@@ -54,7 +54,9 @@ def with_parameters(define: Callable[..., Any], *names: str, **defaults: Any) ->
         return define(*arguments)
 
     kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
-    parameters = [inspect.Parameter(name, kind, default=defaults.get(name, empty)) for name in (*names, *defaults)]
+    parameters = [
+        inspect.Parameter(name, kind, default=defaults.get(name, empty)) for name in (*names, *defaults)
+    ]
     named.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     return named
 
@@ -88,4 +90,7 @@ def apply(define: Callable[..., Any], arguments: list[Any]) -> Any:
     """Call it with what `bind` gave. Options that we leave out make those after them keywords."""
     parameters = inspect.signature(define).parameters.values()
     count = sum(each.kind is not each.KEYWORD_ONLY for each in parameters)
-    return define(*arguments[:count], **{each.name: value for each, value in list(zip(parameters, arguments, strict=True))[count:]})
+    return define(
+        *arguments[:count],
+        **{each.name: value for each, value in list(zip(parameters, arguments, strict=True))[count:]},
+    )

@@ -7,7 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from fastmh.compiler.scipy.substitute import Family, Method, Substitute, bind, floats, function, with_parameters
+from fastmh.compiler.scipy.substitute import (
+    Family,
+    Method,
+    Substitute,
+    bind,
+    floats,
+    function,
+    with_parameters,
+)
 from fastmh.compiler.special_functions import SPECIAL_FUNCTIONS
 
 
@@ -26,7 +34,10 @@ def supported() -> dict[str, Family]:
         softmax,
     )
 
-    ufuncs = {name: getattr(special, name) for name in ("erf", "erfc", "gammaln", "log1p", "expm1", *SPECIAL_FUNCTIONS)}
+    ufuncs = {
+        name: getattr(special, name)
+        for name in ("erf", "erfc", "gammaln", "log1p", "expm1", *SPECIAL_FUNCTIONS)
+    }
     functions = {
         **{
             f"scipy.special.{name}": Method(with_parameters(ufunc, *"abcd"[: ufunc.nin]))
@@ -74,7 +85,9 @@ def substitute_for(value: Any) -> Substitute | None:
         return None
     if type(value) is MethodType:
         owner, name = substitute_for(value.__self__), value.__name__
-        return Substitute(owner.family, owner.numbers, name) if owner and name in owner.family.methods else None
+        return (
+            Substitute(owner.family, owner.numbers, name) if owner and name in owner.family.methods else None
+        )
     family = next((family for path, family in supported().items() if _named(path) is value), None)
     if family is not None:
         return Substitute(family)
@@ -97,7 +110,9 @@ def _of_object(value: Any) -> Substitute | None:
         if path in supported() and type(_named(path)) is type(value.dist):
             freeze = supported()[path].methods["__call__"]
             assert freeze.makes
-            return Substitute(freeze.makes, tuple(map(floats, bind(freeze.define, *value.args, **value.kwds))))
+            return Substitute(
+                freeze.makes, tuple(map(floats, bind(freeze.define, *value.args, **value.kwds)))
+            )
     if kind == "multivariate_normal_frozen" and value.cov_object.rank == value.dim:
         cov = value.cov_object.covariance
         variances = np.diagonal(cov)

@@ -21,7 +21,9 @@ def quietly(function, *arguments):
 
 def assert_same(found, expected, states, rtol=1e-10, atol=1e-13):
     wrong = np.argwhere(~np.isclose(found, expected, rtol, atol, equal_nan=True))
-    assert not len(wrong), [(at[1:], states[at[0]].tolist(), found[*at], expected[*at]) for at in wrong[:6].tolist()]
+    assert not len(wrong), [
+        (at[1:], states[at[0]].tolist(), found[*at], expected[*at]) for at in wrong[:6].tolist()
+    ]
 
 
 def assert_like_python(route, function, states, **tolerances):

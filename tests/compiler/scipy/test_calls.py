@@ -46,7 +46,12 @@ def distances(x):
     points = np.outer(x, POINTS) + COVARIANCE
     square = distance.squareform(distance.pdist(points, metric="cityblock"))
     pairs = distance.pdist(points)[1] + distance.cdist(points, COVARIANCE, "sqeuclidean")[2, 1]
-    return square[2, 0] + pairs + distance.cdist(points, points, "chebyshev")[0, 1] + distance.euclidean(x, POINTS)
+    return (
+        square[2, 0]
+        + pairs
+        + distance.cdist(points, points, "chebyshev")[0, 1]
+        + distance.euclidean(x, POINTS)
+    )
 
 
 def sparse_products(x):
@@ -67,7 +72,7 @@ def tables_of_the_state(x):
 
 
 def priors_in_a_dict(x):
-    return sum(np.sum(prior.logpdf(x[i])) for i, prior in enumerate(PRIORS.values())) * PRIOR.mean()
+    return sum(prior.logpdf(x[:2]).sum() for prior in PRIORS.values()) * PRIOR.mean()
 
 
 def imported_inside(x):
@@ -85,10 +90,20 @@ def sparse_algebra(x):
     return x @ (2 * RAGGED.T @ RAGGED + sparse.eye_array(3)) @ x + RAGGED.toarray()[0] @ x
 
 
-BOTH = [distributions, multivariate, exponentials, distances, sparse_products, sampled_integrals, tables_of_the_state]
+BOTH = [
+    distributions,
+    multivariate,
+    exponentials,
+    distances,
+    sparse_products,
+    sampled_integrals,
+    tables_of_the_state,
+]
 
 
-@pytest.mark.parametrize("function", [*BOTH, priors_in_a_dict, imported_inside, splines_of_the_state, sparse_algebra])
+@pytest.mark.parametrize(
+    "function", [*BOTH, priors_in_a_dict, imported_inside, splines_of_the_state, sparse_algebra]
+)
 def test_recorded(function):
     assert_right_gradient(function, STATES, assert_like_python("recorded", function, STATES))
 
@@ -178,7 +193,7 @@ def test_a_store_notices_a_spline_that_was_changed_in_place(tmp_path):
     options = {"draws": 20, "warmup": 20, "rng": 1, "store": tmp_path / "run"}
     fastmh.sample(lambda x: spline(x[0]), np.zeros(1), **options)
     spline.c *= 2
-    with pytest.raises(Exception, match="energy"):
+    with pytest.raises(Exception, match="target has changed"):
         fastmh.sample(lambda x: spline(x[0]), np.zeros(1), **options)
 
 

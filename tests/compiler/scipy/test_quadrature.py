@@ -47,7 +47,7 @@ def test_inner_functions_see_local_variables():
             return np.sqrt(squares[0] * (1 + z) ** 3 + offset + total)
 
         for z in REDSHIFTS:
-            total += integrate.quad(lambda u, c=x[1]: c * c * z / rate(u), 0, z, epsrel=1e-6, limit=20)[0]
+            total += integrate.quad(lambda u, z=z: x[1] * z / rate(u), 0, z, epsrel=1e-6, limit=20)[0]
         return total + quad(lambda u, k: u**k, 0, 1, args=squares[1])[0]
 
     assert_like_python("numba", distances, np.random.default_rng(0).normal(size=(8, 2)))

@@ -32,7 +32,9 @@ def test_values(count, route):
     found = in_batches(compile_by(route, function, states[0]), states)
     expected = quietly(function, states.T).T
     if count == 1:
-        expected[states[:, 0] == -np.inf, names_with(1).index("gammaln")] = np.inf  # as in C, and `math.lgamma`
+        expected[states[:, 0] == -np.inf, names_with(1).index("gammaln")] = (
+            np.inf
+        )  # as in C, and `math.lgamma`
     assert_same(found, expected, states, 1e-11, 1e-300)
 
 
