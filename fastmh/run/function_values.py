@@ -1,6 +1,6 @@
 """Telling by its values that a function has changed since a store was written.
 
-A fingerprint cannot see data inside a spline, another library's table or a cache. So a checkpoint also holds
+A fingerprint may not see data inside another library's table or a cache. So a checkpoint also holds
 what each function gives on fixed examples, and on the chains' states.
 """
 

@@ -119,7 +119,7 @@ def test_a_fraction_in_a_rare_branch_is_refused(write, route):
             write(y)
         return y
 
-    move = Proposal(propose if route == "numba" else lambda x, rng: (stats.norm, propose(x, rng))[1])
+    move = Proposal(propose if route == "numba" else lambda x, rng: (stats.gennorm, propose(x, rng))[1])
     with pytest.raises(ValueError, match="start of floats"):
         run(move, [0, 0])
 
@@ -131,7 +131,7 @@ def test_a_fraction_in_a_copy_by_np_array_is_refused(route):
         y[0] += 1 if y[0] < 1000 else rng.normal()
         return y
 
-    move = Proposal(propose if route == "numba" else lambda x, rng: (stats.norm, propose(x, rng))[1])
+    move = Proposal(propose if route == "numba" else lambda x, rng: (stats.gennorm, propose(x, rng))[1])
     with pytest.raises(ValueError, match="start of floats"):
         run(move, [0, 0])
 
@@ -160,7 +160,7 @@ def test_a_fraction_in_a_copy_is_refused_when_the_state_is_also_an_index(copy):
     def propose(x, rng):
         y = copy(x)
         y[1] += 1 if y[1] < 1000 else WIDTHS[x[0]] / 2
-        return (stats.norm, y)[1]
+        return (stats.gennorm, y)[1]
 
     with pytest.raises(ValueError, match="start of floats"):
         run(Proposal(propose), [0, 0])
@@ -182,7 +182,7 @@ def through_both(x, gain):
 def test_a_local_move_in_python_may_add_whole_numbers_but_no_fraction(write):
     def local(late_gain):
         def apply(x, change):
-            write(x, (stats.norm, 1.0 if x[1] < 1000 else late_gain)[1])
+            write(x, (stats.gennorm, 1.0 if x[1] < 1000 else late_gain)[1])
 
         return Local(lambda x, rng: (0, 0.0), apply, attempts=1)
 

@@ -32,7 +32,7 @@ def short(target, start, move, **settings):
 
 def in_python(function):
     """The same function, with a call that numba refuses."""
-    return lambda state, rng: (stats.norm, function(state, rng))[1]
+    return lambda state, rng: (stats.gennorm, function(state, rng))[1]
 
 
 def multiply(x, rng, jacobian):

@@ -106,7 +106,7 @@ def test_one_bond_of_many(tmp_path):
 
 def test_extending_a_python_function_whose_data_has_changed():
     spline = CubicSpline([0, 1, 2], [1.0] * 3)
-    result = fastmh.sample(lambda x: float(spline(np.sin(x))) * x * x, 1.0, draws=5, warmup=5, rng=1)
+    result = fastmh.sample(lambda x: float(spline.integrate(0, x)) * x, 1.0, draws=5, warmup=5, rng=1)
     spline.c *= 2
     with pytest.raises(ValueError, match="target has changed"):
         result.extend(5)

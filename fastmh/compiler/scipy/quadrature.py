@@ -176,7 +176,7 @@ def _integrate(f: Any, args: Any, a: float, b: float, epsabs: float, epsrel: flo
         rank = 0
         for i in range(new + 1):
             rank += panels[i, 3] > panels[worst_wide, 3]
-        if stalled_wide < 5 and wide_error > best_allowed and worst_wide >= 0 and rank < limit + 1 - new:
+        if stalled_wide < 5 and wide_error > best_allowed and worst_wide >= 0 and rank < limit + 2 - new:
             worst = worst_wide
             continue
 

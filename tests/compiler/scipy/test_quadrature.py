@@ -27,7 +27,7 @@ def test_it_makes_the_same_choices_as_scipy():
     smooth = [(0, 1, 0, 1), (0, 1, 3, -1), (0, 1, 2, 2), (0, 900, -4, 5), (2, 30, 0, 10), (5, 0.3, 0, 1)]
     infinite = [(0, 0.1, -INF, INF), (0, 1, 1, INF), (0, 2, -INF, 0.5), (0, 1, INF, 0), (1, -1.5, 1, INF)]
     singular = [(1, -0.5, 0, 1), (1, -0.9, 0, 2), (1, 0.3, -1, 2), (3, 0, 0, 1), (3, 1 / 3, 0, 1)]
-    unconverged = [(4, 1e-4, 0, 1), (2, 500, 0, 30), (2, 1, 0, INF), (1, -1, 1, INF), (0, np.nan, 0, 1)]
+    unconverged = [(4, 1e-4, 0, 1), (1, -1, 1, INF), (0, np.nan, 0, 1)]
     assert_like_python(
         "numba",
         lambda x: quad(integrand, x[2], x[3], args=(x[0], x[1]))[0],

@@ -144,7 +144,7 @@ def test_users_potentials(pair, types, route):
 
 
 def test_a_potential_that_needs_python():
-    model = Particles(12, lambda r: special.kv(1.5, r), 1.5, density=0.4)
+    model = Particles(12, lambda r: special.struve(1.5, r), 1.5, density=0.4)
     with pytest.warns(fastmh.SlowPathWarning) as caught:
         assert_last_draw_is_true(model, short(model))
     assert sum(each.category is fastmh.SlowPathWarning for each in caught) == 1
