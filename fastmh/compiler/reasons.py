@@ -76,6 +76,8 @@ def why_not_recorded(error: BaseException, capture: Capture) -> Reason:
             frame, line = frames[max(each for each in theirs if each < index)]
             what = f"it calls {_public_name(library)}, which has no compiled form"
             return Reason(what, REPLACE, place_in(frame.f_code, line), final=True)
+    if str(error).endswith("has no compiled form"):
+        return Reason(str(error), REPLACE, place, final=True)
     if str(error) == "it prints":
         return Reason("it prints", SILENCE, place)
     return Reason(_in_words(error), place=place)

@@ -117,7 +117,7 @@ class Standing:
         substitute = self._substitute
         method = substitute.family.methods.get(substitute.method) if substitute else None
         if substitute is None or method is None:
-            raise NotRecordable(f"it calls {self._name}")
+            raise NotRecordable(f"it calls {self._name}, which has no compiled form")
         try:
             arguments = bind(method.define, *substitute.numbers, *args, **keywords)
         except TypeError as error:
