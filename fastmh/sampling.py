@@ -16,6 +16,7 @@ from fastmh.core.events import Event
 from fastmh.ensembles.exchange import swap_event
 from fastmh.ensembles.ladder import LadderTuner
 from fastmh.inputs import whole_number
+from fastmh.many_chains import MANY_CHAINS
 from fastmh.memory import refusing_memory_errors
 from fastmh.results.result import Result
 from fastmh.run.buffer import FEWER_DRAWS, draw_bytes, list_quantities
@@ -25,6 +26,7 @@ from fastmh.run.measurements import make_recorders
 from fastmh.run.ranks import Ranks
 from fastmh.run.sampling import Goal, Sampler
 from fastmh.run.schedule import MOST_STEPS, Rounds, Schedule
+from fastmh.run.short_rounds import ShortRounds
 from fastmh.run.states import chosen, put_states
 from fastmh.scouting.guide import Attempt, Restart, Scouting
 
@@ -83,6 +85,7 @@ def sample(
     min_ess : float
         Instead of `draws`: run longer and longer rounds until all that is recorded has this effective
         sample size and an R-hat below 1.01. With neither, it is 1000, and `max_seconds` is 60.
+        A thousand chains or more may each be short, and must instead have forgotten their starts.
     max_seconds : float
         Stop after this long, not counting set-up and compiling, and return what there is. The warm-up is cut
         short if it would leave no time for draws, unless it was given and there is a store.
@@ -187,7 +190,8 @@ def sample(
         if length.min_ess is None:
             schedule, rounds = Schedule(steps or 0, length.thin, length.draws or 0), None
         else:
-            rounds = Rounds(length.min_ess, length.thin, simulation.slots.chains, size, plan.first_round)
+            pace = length.min_ess, length.thin, plan.chains, size, plan.rounds_begin
+            rounds = ShortRounds(*pace, states_every) if plan.chains >= MANY_CHAINS else Rounds(*pace)
             schedule = rounds.first(steps)
         scouts = steps != 0 and mode != "tempering" and not problem.generation
         guide = Scouting(single, states_every > 0, steps, findings, wanted=scouts)

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fastmh.many_chains import MANY_CHAINS
+from fastmh.results.across_chains import add_by_group, chain_sums
 from fastmh.results.series import Series, rough_mean, tile_extent, tiles
 
 LEAST_DRAWS = 4  # two in each half of a chain
@@ -39,6 +41,8 @@ def blocking(chains: int, draws: int, components: int) -> tuple[int, int]:
 def reduce_series(series: Series, layout: tuple[int, int] | None = None) -> Blocks:
     """Reduce a series. The first draws, which do not fill a block, join the first one."""
     chains, draws, *state = series.shape
+    if layout is None and is_crowd(chains, draws):
+        return reduce_crowd(series)
     components = math.prod(state)
     count, length = layout or blocking(chains, draws, components)
     spare = draws - 2 * count * length
@@ -69,6 +73,39 @@ def reduce_series(series: Series, layout: tuple[int, int] | None = None) -> Bloc
     sums[constant], variance[constant], rhat[constant] = 0.0, 0.0, 1.0
     deviations = sums.reshape(components, chains, 2 * count)
     return Blocks(tuple(state), chains * draws, 2 * half / draws, mean, variance, rhat, deviations)
+
+
+def is_crowd(chains: int, draws: int) -> bool:
+    return chains >= MANY_CHAINS and draws >= LEAST_DRAWS
+
+
+def reduce_crowd(series: Series, together: int = 1) -> Blocks:
+    """Reduce many chains. A block is all the draws of a group of them, so the blocks are independent.
+
+    So many neighbouring chains stay `together`, to match the groups of a pair observable.
+    """
+    chains, draws, *state = series.shape
+    components, half = math.prod(state), draws // 2
+    origin, edges = np.ravel(rough_mean(series)), [0, draws % 2, draws - half, draws]
+    group = np.arange(chains) // together * MANY_CHAINS // -(-chains // together)
+    sums, squares = np.zeros((components, MANY_CHAINS)), np.zeros((components, 3))
+    # Over the half-chains' means of x and of |x|: their sum, and the sum of their squares.
+    first, second = np.zeros((2, 2, components))
+    with np.errstate(all="ignore"):
+        for rows, terms in chain_sums(series, origin, edges, [np.abs, np.square]):
+            add_by_group(sums, terms[0].sum(axis=1), group[rows])
+            squares += terms[2].sum(axis=2)
+            first += np.einsum("tkhc->tk", terms[:2, :, 1:]) / half
+            second += np.einsum("tkhc,tkhc->tk", terms[:2, :, 1:], terms[:2, :, 1:]) / half**2
+        offset = sums.sum(axis=1) / (chains * draws)
+        mean, variance = origin + offset, squares.sum(axis=1) / (chains * draws) - offset**2
+        within = np.maximum((squares[:, 1:].sum(axis=1) / half - second) / (2 * chains), 1e-12 * variance)
+        between = (second - first**2 / (2 * chains)) / (2 * chains - 1)
+        rhat = np.sqrt((half - 1) / half * (1 + between / within)).max(axis=0)
+        deviations = (sums / draws - offset[:, None] * np.bincount(group)) * (MANY_CHAINS / chains)
+        constant = variance <= (4 * np.finfo(float).eps * mean) ** 2
+    deviations[constant], variance[constant], rhat[constant] = 0.0, 0.0, 1.0
+    return Blocks(tuple(state), chains * draws, 1.0, mean, variance, rhat, deviations[..., None])
 
 
 def _centred(tile: np.ndarray, origin: np.ndarray) -> np.ndarray:

@@ -2,19 +2,25 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 
+from fastmh.many_chains import MANY_CHAINS
 from fastmh.results.autocorrelation import error_and_ess, skewness_of_mean
 from fastmh.results.blocks import LEAST_DRAWS, Blocks, reduce_series
 from fastmh.results.drift import without_drift
 from fastmh.results.record import Record
 from fastmh.results.series import Mapped, Series, extremes, narrow, tiles
+from fastmh.results.settling import Settling
 from fastmh.results.unseen import ROUNDING, boltzmann_weights, steadied
 from fastmh.results.wells import unvisited_wells
 from fastmh.spin_bits import unpack_spins
 
 RHAT_LIMIT = 1.01
+# Many chains need only be some four autocorrelation times long, since `Settling` has the last word.
+SHORT_RHAT_LIMIT = 1.25
 ESS_FLOOR = 100  # when the user names none
 # In equilibrium only entropy can hold a chain at a higher energy, and all float64s span less than e**1500.
 _GREATEST_ENTROPY = 1500  # per coordinate
@@ -35,6 +41,7 @@ class Verdict:
     doubts: list[str]
     row: int = 0  # the temperature with the worst R-hat
     lasts: bool = False  # whether a longer run will probably not help, as with a well that no chain finds
+    unsettled: bool = False  # whether many chains show drift or memory
 
 
 def measured_names(record: Record) -> list[str]:
@@ -43,54 +50,68 @@ def measured_names(record: Record) -> list[str]:
     return ["energy", *(name for name in record.draws if name not in skipped)]
 
 
+def _label_at(record: Record, name: str, shape: tuple[int, ...], place: str, component: Any) -> str:
+    return record.named.label(name, shape, int(component)) + place
+
+
+def has_many_chains(record: Record) -> bool:
+    return record.draws["energy"].shape[1] >= MANY_CHAINS
+
+
 def judge(record: Record, min_ess: float | None) -> Verdict:
     """Judge a run by its effective sample size and R-hat, its stuck chains and its round trips.
 
     Without ``min_ess`` it looks at evenly spaced draws, some hundreds per chain, and leaves out large
     quantities once it has a doubt. The verdict's ``ess`` then speaks only of what it saw.
+    Many chains must also show neither drift nor memory, in all of their draws.
     """
     record = without_drift(record, "the internal coordinates")
-    about, component_label = record.about, record.named.label
+    about = record.about
     draws = record.draws["energy"].shape[2]
     if draws < LEAST_DRAWS:
         return Verdict(False, 0.0, math.inf, [f"{draws} draws per chain are too few to judge."])
     wanted = ESS_FLOOR if min_ess is None else min_ess
     least, worst, tail, worst_row = (math.inf, ""), (0.0, ""), (1.0, ""), 0
     effective = 1.0  # the least share of a quantity's draws
+    many, settling = has_many_chains(record), Settling()
+    limit = SHORT_RHAT_LIMIT if many else RHAT_LIMIT
     for name in measured_names(record):
         # States kept too seldom to judge are snapshots. Rounds go on until there are enough of them.
         if name in about.conserved or (min_ess is None and record.draws[name].shape[2] < min(draws, 100)):
             continue
         for row, temperature in enumerate(about.temperatures):
-            series = steadied(record, name, row)
+            symmetric, whole = name in about.symmetric, steadied(record, name, row)
+            whole = series = Mapped(np.abs, whole) if symmetric else whole
             if min_ess is None:
                 series = _Thinned(series)
-                if math.prod(series.shape) > _LARGE and (least[0] < wanted or worst[0] >= RHAT_LIMIT):
+                if math.prod(series.shape) > _LARGE and (least[0] < wanted or worst[0] >= limit):
                     continue
-            symmetric = name in about.symmetric
-            blocks = reduce_series(Mapped(np.abs, series) if symmetric else series)
+            blocks = reduce_series(series)
             # No length of run cures an observable that is not finite.
             finite = np.isfinite(blocks.mean)
             if not finite.any():
                 continue
             ess = np.where(finite, np.nan_to_num(error_and_ess(blocks)[1]), math.inf)
             rhat = np.where(finite, np.where(np.isnan(blocks.rhat), math.inf, blocks.rhat), 0.0)
-            label = f"|{name}|" if symmetric else name
             place = "" if about.mode == "single" else f" at T = {temperature:.6g}"
+            label = partial(_label_at, record, f"|{name}|" if symmetric else name, blocks.shape, place)
             if ess.min() < least[0]:
-                least = float(ess.min()), component_label(label, blocks.shape, int(ess.argmin())) + place
+                least = float(ess.min()), label(ess.argmin())
             if rhat.max() > worst[0]:
-                worst = float(rhat.max()), component_label(label, blocks.shape, int(rhat.argmax())) + place
+                worst = float(rhat.max()), label(rhat.argmax())
                 worst_row = row
             effective = min(effective, float(ess.min()) / blocks.draws)
             if about.kind == "function" and (shares := _share_of_tail(blocks, wanted)).min() < tail[0]:
-                tail = float(shares.min()), component_label(label, blocks.shape, int(shares.argmin())) + place
+                tail = float(shares.min()), label(shares.argmin())
+            if many and worst[0] < limit:
+                settling.look_at(whole, finite & (blocks.variance > 0), label)
 
     stuck = stuck_chains(record)
     doubts = _movement_doubts(record, stuck)
-    if worst[0] >= RHAT_LIMIT:
+    if worst[0] >= limit:
         value = f"{worst[0]:.3f}" if worst[0] < 100 else "over 100"
-        doubts.append(f"R-hat of {worst[1]} is {value}, and should be below {RHAT_LIMIT}.")
+        doubts.append(f"R-hat of {worst[1]} is {value}, and should be below {limit}.")
+    doubts += (unsettled := settling.doubts())
     if least[0] < wanted:
         doubts.append(f"The effective sample size of {least[1]} is {int(least[0])}, below {wanted:g}.")
     doubts = doubts or _descent_doubts(record)
@@ -102,7 +123,8 @@ def judge(record: Record, min_ess: float | None) -> Verdict:
         for well in ([] if doubts else unvisited_wells(record)[:1])
     ]
     known = least[0] if least[1] and not stuck.any() else 0.0
-    return Verdict(not doubts + missed, known, worst[0] or 1.0, doubts + missed, worst_row, bool(missed))
+    doubts += missed
+    return Verdict(not doubts, known, worst[0] or 1.0, doubts, worst_row, bool(missed), bool(unsettled))
 
 
 def _share_of_tail(blocks: Blocks, wanted: float) -> np.ndarray:
@@ -151,8 +173,10 @@ def _movement_doubts(record: Record, stuck: np.ndarray) -> list[str]:
         place = f" at T = {about.temperatures[row]:.6g}" if about.mode == "scan" else ""
         doubts.append(f"{stuck[row].sum()} of {stuck.shape[1]} chains never moved{place}.")
     if "round_trips" in record.extras and (about.mode != "tempering" or len(about.temperatures) > 1):
-        idle = np.asarray(record.extras["round_trips"]) == 0
-        if idle.any():
+        trips = np.asarray(record.extras["round_trips"])
+        idle = trips == 0
+        # Among many ladders some are idle by chance, so one trip for each on average will do.
+        if trips.mean() < 1 if has_many_chains(record) else idle.any():
             doubts.append(
                 f"{idle.sum()} of {idle.size} ladders made no round trip between the coldest and the hottest "
                 "temperature."
@@ -161,7 +185,15 @@ def _movement_doubts(record: Record, stuck: np.ndarray) -> list[str]:
 
 
 def stuck_chains(record: Record) -> np.ndarray:
-    """Which chains never moved, by (temperature, chain), other than those that rest in the ground state."""
+    """Which chains never moved, by (temperature, chain), other than those that rest in the ground state.
+
+    Among many short chains some rest by chance, so they count as stuck only if all do.
+    """
+
+    def pool() -> None:
+        if has_many_chains(record):
+            stuck[~stuck.all(axis=1)] = False
+
     witnesses, stuck = ["energy"], np.ones(record.draws["energy"].shape[:2], dtype=bool)
     if record.about.states_every == 1 and "states" in record.draws:
         # Better evidence than acceptance, which may count a proposal to stay.
@@ -171,6 +203,7 @@ def stuck_chains(record: Record) -> np.ndarray:
     # The last draw settles nearly every chain, so the full search seldom runs.
     for thorough in (False, True):
         for witness in witnesses:
+            pool()
             for row in np.flatnonzero(stuck.any(axis=1)).tolist():
                 series = steadied(record, witness, row)
                 for chains, draws in tiles(series if thorough else np.broadcast_to(0, _one_draw(series))):
@@ -183,6 +216,7 @@ def stuck_chains(record: Record) -> np.ndarray:
     elif "round_trips" in record.extras and record.about.kind in ("spins", "finite"):
         # Other states came to it from the temperatures that are not shown, and all ended as this one.
         stuck &= np.asarray(record.extras["round_trips"]) == 0
+    pool()
     for row in np.flatnonzero(stuck.any(axis=1)).tolist():
         stuck[row] &= not _in_ground_state(record, row, stuck[row])
     return stuck
@@ -197,7 +231,8 @@ def _in_ground_state(record: Record, row: int, still: np.ndarray) -> bool:
     rounding = ROUNDING * abs(lowest)
     if about.kind == "finite":
         excited = boltzmann_weights(about, about.temperatures[row]).sum()
-        return level == about.ground_energy and excited * energy.shape[1] < _EXCITED_DRAWS
+        draws = energy.size if has_many_chains(record) else energy.shape[1]
+        return level == about.ground_energy and excited * draws < _EXCITED_DRAWS
     if about.ground_energy is not None and level <= about.ground_energy + rounding:
         return True
     if not about.varied_starts or level > lowest + rounding:

@@ -14,7 +14,7 @@ from fastmh.inputs import any_array, real_view, require_unmasked
 from fastmh.labels import dims_first
 from fastmh.memory import require_memory
 from fastmh.results.autocorrelation import error_and_ess, handful_allowance, variance_of_mean
-from fastmh.results.blocks import Blocks, blocking, reduce_series
+from fastmh.results.blocks import Blocks, blocking, is_crowd, reduce_crowd, reduce_series
 from fastmh.results.notation import with_error
 from fastmh.results.series import Series
 from fastmh.results.spread import Spread, quantiles, stacked_spread
@@ -175,8 +175,11 @@ def function_of_means(
 ) -> Estimate:
     """Estimate a function of means. The changes that blocks make to it are a series like any other."""
     chains, draws = (min(source.shape[axis] for source in sources) for axis in (0, 1))
-    count, length = blocking(chains, draws, sum(math.prod(source.shape[2:]) for source in sources))
-    inputs = [reduce_series(s, (count, length * max(1, s.shape[1] // max(1, draws)))) for s in sources]
+    if is_crowd(chains, draws):
+        inputs = [reduce_crowd(source, source.shape[0] // chains) for source in sources]
+    else:
+        count, length = blocking(chains, draws, sum(math.prod(source.shape[2:]) for source in sources))
+        inputs = [reduce_series(s, (count, length * max(1, s.shape[1] // max(1, draws)))) for s in sources]
     arguments = [(one.mean.reshape(one.shape), _of_chains(one.deviations, chains)) for one in inputs]
     value, changes = propagate(function, arguments, vectorized)
     ess = np.fmin.reduce(np.concatenate([error_and_ess(blocks)[1] for blocks in inputs]))

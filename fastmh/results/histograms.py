@@ -10,6 +10,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import logsumexp, softmax
 
+from fastmh.many_chains import MANY_CHAINS
 from fastmh.memory import require_memory
 from fastmh.results.series import Series, extremes, tiles
 
@@ -36,7 +37,8 @@ class Histograms:
     def __init__(self, energies: Sequence[Series], temperatures: np.ndarray) -> None:
         self._energies = energies
         chains, self.draws = energies[0].shape
-        self.groups = min(chains, _GROUPS)
+        # Many chains are short, and need not be cut: their groups are independent.
+        self.groups = _BLOCKS if chains >= MANY_CHAINS else min(chains, _GROUPS)
         self.blocks = min(self.draws, _BLOCKS // self.groups)
         self._bin()
         self._solve(1 / temperatures, chains * self.draws)
@@ -148,7 +150,7 @@ class Histograms:
         for rows, columns in tiles(source):
             kept = range(every - 1, draws * every, every)[columns]
             bins = _bins_of(energies[rows, kept.start : kept.stop : every], edges)
-            group = np.arange(chains)[rows, None] * self.groups // chains
+            group = np.arange(*rows.indices(chains))[:, None] * self.groups // chains
             unit = group * self.blocks + np.arange(kept.start, kept.stop, every) * self.blocks // self.draws
             sizes += np.bincount(unit.ravel(), minlength=units)
             values = np.asarray(source[rows, columns]).reshape(unit.size, -1)[:, part].T.astype(float)

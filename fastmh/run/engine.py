@@ -66,7 +66,7 @@ class Engine:
             for name, tally in simulation.fields.tallies.items()
         }
         tuners = [*(mover.tuner for mover in simulation.movers if mover.tuner), *tuners]
-        window_of = window_of or functools.partial(window_around, first_round=simulation.plan.first_round)
+        window_of = window_of or functools.partial(window_around, first_round=simulation.plan.rounds_begin)
         self.tuning = Tuning(simulation, ranks, tuners, window_of)
         self.pacer = Pacer(Loop(simulation, events + self.tuning.events), ranks)
         self._auditor = Auditor(simulation)

@@ -66,10 +66,13 @@ class Rounds:
             return dataclasses.replace(last, draws=2 * last.draws)
         return self._round(power * 5 // 4, max(power * 3 // 4, math.ceil(growth * steps)))
 
+    def _fewest_draws(self) -> int:
+        return 8
+
     def _most_draws(self) -> int:
         affordable = min(USUAL_DRAWS, max(FEWEST_DRAWS, USUAL_BYTES // self.draw_bytes))
         return max(affordable, math.ceil(min(DRAWS_PER_SAMPLE * self.min_ess / self.chains, 2**60)))
 
     def _round(self, warmup: int, steps: int) -> Schedule:
         thin = self.thin * -(-steps // (self._most_draws() * self.thin))
-        return Schedule(warmup, thin, max(8, steps // thin))
+        return Schedule(warmup, thin, max(self._fewest_draws(), steps // thin))

@@ -10,8 +10,12 @@ from fastmh.core.problem import Problem
 from fastmh.core.slots import Slots
 from fastmh.core.system import System
 from fastmh.ensembles.weights import Canonical
+from fastmh.many_chains import MANY_CHAINS
 from fastmh.memory import require_memory
 from fastmh.moves.base import Move
+
+# The first round of many chains is no longer than this, which still gives tuners nine windows.
+SHORT_FIRST_ROUND = 128
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,11 @@ class Plan:
     # Whether it has light wells, which scouts may miss and the moves seldom enter, and so gets a ladder.
     glassy: bool = False
     may_hide_wells: bool = True  # whether there may be wells that no start is in, so that scouts should look
+
+    @property
+    def rounds_begin(self) -> int:
+        """`first_round` for the run itself, which is sooner for many chains. Scouts are always few."""
+        return min(self.first_round, SHORT_FIRST_ROUND) if self.chains >= MANY_CHAINS else self.first_round
 
 
 class Simulation:

@@ -66,7 +66,8 @@ class Scouting:
     def after_round(self, run: Run, verdict: Verdict) -> None:
         simulation, step, old = run.engine.simulation, run.engine.step, self.findings or Findings()
         due = max(old.next_look, STALL_ROUNDS * simulation.plan.first_round * 8**old.attempt)
-        stalled = step >= due and not verdict.rhat < (RHAT_LIMIT if simulation.plan.glassy else TRUSTED_RHAT)
+        mixed = verdict.rhat < (RHAT_LIMIT if simulation.plan.glassy else TRUSTED_RHAT)
+        stalled = step >= due and (verdict.unsettled or not mixed)
         if self.wanted and stalled and old.attempt < MOST_ATTEMPTS and not simulation.problem.moves:
             self._scout(run, verdict.row, True, (step / LADDER_STEPS) ** (1 / 3))
 
