@@ -6,6 +6,7 @@ from typing import Any
 
 import dimod
 import numpy as np
+from scipy.sparse import coo_array
 
 from fastmh.annealing import DEFAULT_STEPS, anneal
 from fastmh.inputs import finite_array, require_unmasked, seed_from, whole_number
@@ -136,7 +137,7 @@ class Sampler(dimod.Sampler, dimod.Initialized):
             count = min(size, reads - first)
             given = None if starts is None or not variables else starts[first : first + count]
             states, energies = _read(model, betas, count, given, settings)
-            last = next((read for read in range(count) if interrupt_function and interrupt_function()), None)
+            last = interrupt_function and next((read for read in range(count) if interrupt_function()), None)
             kept = slice(None if last is None else last + 1)
             batches.append((states[kept, : len(variables)], energies[kept] + offset))
             if last is not None:
@@ -224,7 +225,9 @@ def _read(
             if starts is None
             else starts
         )
-        return states, np.array([model.energy(state) for state in states])
+        first, second = model.lattice.bonds.T
+        couplings = coo_array((np.broadcast_to(model.J, len(first)), (first, second)), (model.size,) * 2)
+        return states, -np.sum((states @ couplings + model.h) * states, axis=1)
     temperatures = 1 / np.maximum(betas, LEAST_BETA)
     # `anneal` would take two temperatures for the ends of a cooling.
     for part in np.split(temperatures, 2 if len(betas) == 2 else 1):

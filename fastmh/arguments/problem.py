@@ -2,7 +2,7 @@
 
 import dataclasses
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,13 +15,21 @@ from fastmh.core.accept import rule_named
 from fastmh.core.problem import Problem
 from fastmh.inputs import numeric_array, whole_number
 from fastmh.labels import axis_labels, by_label, dims_first, same_labels, taken
+from fastmh.many_chains import MANY_CHAINS
 from fastmh.memory import require_memory
 from fastmh.models import Finite, Model, Particles, Spins
 from fastmh.moves import Move
 from fastmh.moves.local import Local, is_tuple_state
+from fastmh.rows import Rows
 
 
-def _starts(start: Any, starts: Any, chains: int | None) -> tuple[list[Any] | None, int | None]:
+def _are_many_rows(starts: Any) -> bool:
+    plain = type(starts) is np.ndarray or hasattr(starts, "iloc") or hasattr(starts, "indexes")
+    count = len(starts) if plain and getattr(starts, "ndim", 0) else 0
+    return count >= MANY_CHAINS and np.asarray(starts).dtype.kind in "biuf"
+
+
+def _starts(start: Any, starts: Any, chains: int | None) -> tuple[Sequence[Any] | None, int | None]:
     if starts is None:
         return None if start is None else [start], chains
     if start is not None:
@@ -29,10 +37,12 @@ def _starts(start: Any, starts: Any, chains: int | None) -> tuple[list[Any] | No
     require_memory(200 * operator.length_hint(starts), "starts", "give fewer")
     if isinstance(starts, Mapping):
         starts = chain_by_chain(starts)
-    if axis_labels(starts := dims_first(starts, "chain")):
+    if _are_many_rows(starts := dims_first(starts, "chain")):
+        starts = Rows(starts)
+    elif axis_labels(starts):
         # Iterating over a DataFrame would give the labels of its columns.
         starts = [taken(starts, 0, row) for row in range(len(starts))]
-    states = list(starts) if np.iterable(starts) else []
+    states = starts if isinstance(starts, Rows) else list(starts) if np.iterable(starts) else []
     if not states:
         raise ValueError(f"starts={starts!r} must hold one state per chain; for a single state use start")
     if chains not in (None, len(states)):
@@ -56,19 +66,21 @@ def _aligned(problem: Problem) -> Problem:
     """With all that has labels in the order of the model's sites, or else of the first start's labels."""
     target, starts, name = problem.target, problem.starts, problem.start_name
     if starts is not None and isinstance(target, Spins):
+        if isinstance(starts, Rows) and not axis_labels(starts[0]):
+            return problem
         return dataclasses.replace(problem, starts=[target.in_order(start, name) for start in starts])
     if starts is None or isinstance(target, Finite | Particles):
         return problem
     names, dims = axis_labels(starts[0]), getattr(starts[0], "dims", ())
     args, bounds = problem.args, problem.bounds
-    if names:
+    if names and not isinstance(starts, Rows):
         starts = [by_label(name, dims_first(start, *dims), *names) for start in starts]
     if len(names) == 1:
         args = tuple(_arg_in_order(arg, names[0]) for arg in args)
     moves = problem.moves and [_move_in_order(move, names) for move in problem.moves]
     if bounds is not None:
         local = any(isinstance(move, Local) for move in moves or ())
-        bounded = [start[0] if local and is_tuple_state(start) else start for start in starts]
+        bounded = [start[0] if is_tuple_state(start) else start for start in starts] if local else starts
         bounds = as_low_and_high(bounds, numeric_array(name, bounded), names)
     return dataclasses.replace(problem, starts=starts, args=args, moves=moves, bounds=bounds)
 

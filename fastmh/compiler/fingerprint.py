@@ -11,6 +11,8 @@ import numpy as np
 
 from fastmh.compiler.bytecode import usage_of
 from fastmh.compiler.capture import GENERATORS, Part, describe
+from fastmh.inputs import pieces
+from fastmh.rows import Rows
 
 DEEPEST = 8
 
@@ -33,6 +35,8 @@ def _feed(update: Callable[[Any], None], value: Any, depth: int, foreign: bool) 
         update(repr(value).encode())
     elif depth < 0 or isinstance(value, (*GENERATORS, ModuleType, type)):
         update(b"?")
+    elif isinstance(value, Rows):
+        _feed_rows(update, value, depth, foreign)
     elif isinstance(value, int | float | complex) or hasattr(value, "__array__"):
         array = np.asarray(value)
         if array.dtype.kind == "O":
@@ -66,6 +70,22 @@ def _feed(update: Callable[[Any], None], value: Any, depth: int, foreign: bool) 
             and not isinstance(getattr(kind, name, None), functools.cached_property)
         }
         feed_all([kind.__qualname__, attributes])
+
+
+def _feed_rows(update: Callable[[Any], None], rows: Rows, depth: int, foreign: bool) -> None:
+    """The same bytes as for the list of the rows, which is how stores know them."""
+    array = np.asarray(rows)
+    if isinstance(rows[0], float):
+        _feed(update, array, depth, foreign)
+    elif array[0].size >= 2**20:
+        _feed(update, list(rows), depth, foreign)
+    else:
+        update(b"(")
+        shape = np.frombuffer(repr(array.shape[1:]).encode(), np.uint8)
+        for piece in pieces(len(array), max(1, array[0].size)):
+            numbers = np.array(array[piece], float, order="C").reshape(len(array[piece]), -1)
+            update(np.hstack([np.tile(shape, (len(numbers), 1)), numbers.view(np.uint8)]).tobytes())
+        update(b")")
 
 
 def fingerprint_captured(root: Part, ignored: frozenset[int]) -> str:

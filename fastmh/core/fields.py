@@ -4,12 +4,15 @@ import copy
 import enum
 import hashlib
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from fastmh.backend.table import Blocked
 from fastmh.core.slots import Slots
+from fastmh.inputs import pieces
+from fastmh.many_chains import MANY_CHAINS
 from fastmh.memory import require_memory
 from fastmh.simd import width
 from fastmh.simd.random import STREAM_WORDS, seed_streams
@@ -17,6 +20,8 @@ from fastmh.simd.vector import CACHE_LINE, aligned_zeros
 
 # A block's small arrays share two pages that no other block, and so no other thread, writes to.
 ARENA_BYTES = 8192
+# The blocks of many chains are set up about this many numbers at a time.
+BATCH = 2**17
 
 
 class Role(enum.Enum):
@@ -43,6 +48,8 @@ class Fields:
         self.arrays: dict[str, Blocked] = {}
         self.roles: dict[str, Role] = {}
         self.tallies: dict[str, Blocked] = {}
+        # For each array from `add_apart`: its rows on the ranks before this one, and the most on any rank.
+        self._apart: dict[str, tuple[int, int]] = {}
         self._listed: set[Role] = set()
         self._arena = [np.empty((0, 0), np.uint8)]  # what is left of it; in a list, which `within` shares
 
@@ -54,9 +61,7 @@ class Fields:
 
     def add(self, name: str, shape: tuple[int, ...], dtype: Any = float, role: Role = Role.OWN) -> Blocked:
         """Zeros of this shape for every block, each starting on a cache line."""
-        name = self.prefix + name
-        if name in self.arrays or role in self._listed:
-            raise KeyError(f"the array {name!r} exists already, or comes too late to be saved and swapped")
+        name = self._new_name(name, role)
         size = math.prod(shape) * np.dtype(dtype).itemsize
         padded = -(-size // CACHE_LINE) * CACHE_LINE
         if padded > ARENA_BYTES // 2:
@@ -68,6 +73,50 @@ class Fields:
         array = memory[:, :size].view(dtype).reshape(self.slots.blocks, *shape).view(Blocked)
         self.arrays[name], self.roles[name] = array, role
         return array
+
+    def _new_name(self, name: str, role: Role) -> str:
+        name = self.prefix + name
+        if name in self.arrays or role in self._listed:
+            raise KeyError(f"the array {name!r} exists already, or comes too late to be saved and swapped")
+        return name
+
+    def add_apart(self, name: str, shape: tuple[int, ...], dtype: Any, chains: int = 0) -> np.ndarray:
+        """Zeros that belong to no block, so that every block's kernels see all of them.
+
+        With `chains`, there is a row of this shape for each slot of so many first chains, in the order of the
+        blocks, and they are saved. Without, they are scratch.
+        """
+        slots, role = self.slots, Role.OWN if chains else Role.SCRATCH
+        name = self._new_name(name, role)
+        if chains:
+            shape = (len(slots.first_chains(chains)[0]), *shape)
+            most = min(min(chains, slots.chains) * slots.temperatures, slots.most_blocks * self.lanes)
+            self._apart[name] = slots.on_earlier_ranks(chains), most
+        require_memory(
+            math.prod(shape) * np.dtype(dtype).itemsize, "tuning the moves", "use a smaller system"
+        )
+        array: Any = aligned_zeros(shape, dtype)
+        self.arrays[name], self.roles[name] = array, role
+        return array
+
+    def of_block(self, block: int) -> dict[str, np.ndarray]:
+        """Views of one block's arrays, with a first axis of length 1."""
+        blocked = {name: array for name, array in self.arrays.items() if isinstance(array, Blocked)}
+        return {name: np.asarray(array)[block : block + 1] for name, array in blocked.items()}
+
+    def share_of(self, name: str, whole: np.ndarray) -> np.ndarray:
+        """This rank's part of a saved array, which holds those of all ranks one after another."""
+        if name in self._apart:
+            return whole[self._apart[name][0] :][: len(self.arrays[name])]
+        return whole[self.slots.block_numbers[0] :][: self.slots.blocks]
+
+    def most_bytes(self, name: str) -> int:
+        """The size of a saved array on the rank that has most of it, or a little more."""
+        array, rows = (
+            self.arrays[name],
+            self._apart[name][1] if name in self._apart else self.slots.most_blocks,
+        )
+        return rows * math.prod(array.shape[1:]) * array.itemsize
 
     def _aligned(self, size: int) -> np.ndarray:
         # Caches fetch lines in pairs, so two spare ones keep the blocks of different threads apart.
@@ -111,8 +160,16 @@ class Fields:
         count = math.prod(shape)
         places = np.arange(count * (1 if own else lanes), dtype=np.uint64).reshape(count, 1, -1)
         (first, second), odd = self._keys(name), np.uint64(0x9E3779B97F4A7C15)
-        words = _mixed(_mixed(first + rows * odd) ^ _mixed(second + places * odd))
-        return seed_streams(words).reshape(-1, *shape, STREAM_WORDS, lanes)
+        salts, streams = (
+            _mixed(second + places * odd),
+            np.empty((len(rows), count, STREAM_WORDS, lanes), np.uint64),
+        )
+        for piece in pieces(len(rows), count * lanes):
+            # With the word first, NumPy's loops are long however few the lanes are.
+            seeds = np.moveaxis(_mixed(first[:, :, None, None] + rows[piece, 0] * odd), 0, 2) ^ salts
+            words = _mixed(np.ascontiguousarray(np.moveaxis(seeds, 2, 0)).reshape(3, -1))
+            streams[piece] = np.moveaxis(seed_streams(words).reshape(STREAM_WORDS, -1, count, lanes), 0, 2)
+        return streams.reshape(-1, *shape, STREAM_WORDS, lanes)
 
     def streams(self, name: str = "streams", shape: tuple[int, ...] = (), lanes: int = 0) -> Blocked:
         """An array that holds `stream_words`, for `load_streams`."""
@@ -122,16 +179,37 @@ class Fields:
 
     def generator(self, name: str, block: int) -> np.random.Generator:
         """Random numbers for setting up a block, such as for its starts."""
-        entropy = [*self._keys(name).ravel().tolist(), int(self.slots.row[block, 0])]
-        return np.random.Generator(np.random.SFC64(entropy))
+        return self._generator(name, self.slots.row[block, 0])
+
+    def _generator(self, name: str, number: int) -> np.random.Generator:
+        return np.random.Generator(np.random.SFC64([*self._keys(name).ravel().tolist(), int(number)]))
+
+    def batches(self, name: str, size: int) -> Iterator[tuple[slice, np.random.Generator, int]]:
+        """For setting up blocks of `size` numbers each: some of them, a generator, and the blocks to skip.
+
+        The blocks of many chains share generators. A batch may begin on an earlier rank, whose numbers must
+        then be drawn and dropped. Only a batch of one block has more than BATCH numbers.
+        """
+        slots = self.slots
+        if slots.chains * slots.temperatures < MANY_CHAINS:
+            yield from ((slice(at, at + 1), self.generator(name, at), 0) for at in range(slots.blocks))
+            return
+        count, first = max(1, BATCH // size), int(slots.block_numbers[0])
+        for start in range(-(first % count), slots.blocks, count):
+            blocks = slice(max(0, start), min(start + count, slots.blocks))
+            yield blocks, self._generator(name, first + start), max(0, -start)
 
     def set_by_temperature(self, array: np.ndarray, values: np.ndarray) -> None:
         """Give each lane of `array` its temperature's entry of `values`."""
-        array[...] = lanes_last(np.asarray(values)[self.slots.temperature]).reshape(array.shape)
+        self._set(array, np.asarray(values), self.slots.temperature)
 
     def set_by_chain(self, array: np.ndarray, values: np.ndarray) -> None:
         """Give each lane of `array` its chain's entry of `values`, or the only entry."""
-        array[...] = lanes_last(np.asarray(values)[self.slots.chain % len(values)]).reshape(array.shape)
+        self._set(array, np.asarray(values), self.slots.chain % len(values))
+
+    def _set(self, array: np.ndarray, values: np.ndarray, entries: np.ndarray) -> None:
+        chosen = values[entries[:1] if len(values) == 1 else entries]
+        array[...] = lanes_last(chosen).reshape(len(chosen), *array.shape[1:])
 
 
 def lanes_last(values: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """What was asked for: the arguments of a call, checked as far as they can be without a plan."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -18,7 +19,7 @@ class Problem:
     seed: int
     rule: Rule = Rule.METROPOLIS
     # As the user gave them, unchecked: one state for all chains, one per chain, or None.
-    starts: list[Any] | None = None
+    starts: Sequence[Any] | None = None
     chains: int | None = None
     moves: list[Any] | None = None
     args: tuple[Any, ...] = ()

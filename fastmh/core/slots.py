@@ -51,6 +51,8 @@ class Slots:
         rank = min(problem.rank, self.busy_ranks - 1)
         first, last = (self.all_groups * edge // self.busy_ranks for edge in (rank, rank + 1))
         self.groups, self.blocks = last - first, (last - first) * self.group_size
+        self.most_blocks = -(-self.all_groups // self.busy_ranks) * self.group_size  # on any rank
+        self._earlier, self._tempering = first * per_group, problem.tempering
         self.block_numbers = np.arange(first * self.group_size, last * self.group_size)
 
         starts = np.arange(first, last)[:, None] * per_group
@@ -75,6 +77,13 @@ class Slots:
             rows = np.sort(self.row[self.live & (self.chain < count)])
             self._first_chains[count] = rows, self.find(rows), np.array_equal(rows, self.row.ravel())
         return self._first_chains[count]
+
+    def on_earlier_ranks(self, count: int) -> int:
+        """The slots of so many first chains that the ranks before this one hold."""
+        if self._tempering:
+            return min(self._earlier, count * self.temperatures)
+        temperatures, chains = divmod(self._earlier, self.chains)
+        return temperatures * min(count, self.chains) + min(count, chains)
 
     def find(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The blocks and lanes of these rows, which this rank must hold."""

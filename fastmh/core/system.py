@@ -14,11 +14,13 @@ from fastmh.backend.table import Blocked
 from fastmh.compiler.compile import Compiled, as_given
 from fastmh.compiler.user import args_for
 from fastmh.compiler.verify import require_same_value
+from fastmh.core.every_block import on_every_block
 from fastmh.core.fields import Fields, Role, lanes_first
 from fastmh.core.functions import NEGLIGIBLE_ENERGY, NEGLIGIBLE_OBSERVATION, UserFunctions
 from fastmh.core.problem import Problem
 from fastmh.errors import EnergyError
 from fastmh.free_directions import Direction
+from fastmh.many_chains import MANY_CHAINS
 from fastmh.spin_bits import unpack_spins
 
 # Recording a larger observable than this takes longer than numba's route loses.
@@ -83,12 +85,16 @@ class System:
 
     def run(self, routines: list[Routine], n: int = 0, blocks: Sequence[int] = ()) -> None:
         """Run routines from Python, on these blocks or else on all."""
-        for routine in routines:
-            for block in blocks or range(self.slots.blocks):
-                try:
+        reached = np.zeros(1, np.int64)
+        try:
+            for routine in routines:
+                for block in blocks:
+                    reached[0] = block
                     routine(n, block)
-                except Exception as error:
-                    raise self.functions.explain(error, [block]) from None
+                if not blocks:
+                    on_every_block(routine, self.slots.blocks, n, reached)
+        except Exception as error:
+            raise self.functions.explain(error, reached.tolist()) from None
 
     def snapshot(self) -> tuple[list[Routine], Blocked]:
         """Routines that put the states, as users see them, in an array (*shape, lane); and that array."""
@@ -114,15 +120,25 @@ class System:
 
     def state_of(self, block: int, lane: int) -> Any:
         """One chain's present state, as users get it."""
-        arrays = {name: array[block : block + 1] for name, array in self.fields.arrays.items()}
-        return as_given(self.unpacked_states(arrays)[0, lane])
+        return as_given(self.unpacked_states(self.fields.of_block(block))[0, lane])
 
     def energy_of(self, state: np.ndarray) -> float:
         """The energy of one state, in plain Python."""
         return float(self.problem.target.energy(state))
 
     def exact_energies(self, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
-        """(block, lane): the energies of `states`, from scratch."""
+        """(block, lane): the energies of `states`, from scratch. No chunk of steps may be running."""
+        if self.recounted and self.slots.chains >= MANY_CHAINS:
+            # Python would take too long, so the states stand in for the chains' own for a moment.
+            own = self.fields.with_role(Role.STATE, Role.DERIVED)
+            saved = {name: array.copy() for name, array in own.items()}
+            try:
+                for name in self.fields.with_role(Role.STATE):
+                    own[name][...] = arrays[name]
+                return np.asarray(self.recounted())
+            finally:
+                for name, array in own.items():
+                    array[...] = saved[name]
         energies, live = np.zeros(self.slots.live.shape), self.slots.live
         energies[live] = [self.energy_of(state) for state in self.unpacked_states(arrays)[live]]
         return energies
@@ -170,7 +186,7 @@ class System:
 
     def require_allowed_starts(self) -> None:
         """Call this once `energy` is that of the starts."""
-        for block, lane in np.argwhere(~np.isfinite(self.energy) & self.slots.live).tolist():
+        for block, lane in np.argwhere(~np.isfinite(self.energy) & self.slots.live)[:1].tolist():
             raise self.energy_error(block, lane, self.energy[block, lane], "the start")
 
     def _explain_fault(self, block: int) -> None:

@@ -53,6 +53,9 @@ class Tuner:
     def tune(self, window: Window) -> None:
         raise NotImplementedError
 
+    def restore(self) -> None:
+        """Once `memory` has been replaced: fill any array that follows from it, and is not saved."""
+
     def describe(self) -> dict[str, Any]:
         """What was tuned, for `info`: plain JSON, with a list over temperatures for each value."""
         return {name: values.tolist() for name, values in self.memory.items()}

@@ -7,6 +7,7 @@ import numpy as np
 from fastmh import moves
 from fastmh.core.problem import Problem
 from fastmh.models.spaces.listed import Listed
+from fastmh.rows import Rows
 from fastmh.systems.vectors.energy import start_states
 from fastmh.systems.vectors.listed import ListedEnergy
 
@@ -41,7 +42,7 @@ def with_listed_starts(problem: Problem, values: np.ndarray) -> Problem:
         ) from None
     fits = np.array_equal(values.astype(starts.dtype), values)
     dtype = starts.dtype if fits else float if space.dtype == float else np.int64
-    return dataclasses.replace(problem, starts=list(exact.astype(dtype)))
+    return dataclasses.replace(problem, starts=Rows(exact.astype(dtype)))
 
 
 def temperature_range(energy: ListedEnergy, start: np.ndarray) -> tuple[float, float]:

@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -48,7 +48,7 @@ class OwnStates:
             if self.starts.dtype != float:
                 self.starts = self.starts.astype(np.result_type(self.starts, self._type_after(index)))
 
-    def _bookkeeping(self, given: list[Any]) -> list[np.ndarray]:
+    def _bookkeeping(self, given: Sequence[Any]) -> list[np.ndarray]:
         name = self.problem.start_name
         if not all(is_tuple_state(start) and len(start) == len(given[0]) for start in given):
             raise ValueError("starts must all be tuples of the same arrays, or none")

@@ -1,31 +1,46 @@
 """Where a spin model's chains start."""
 
 import math
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 
 from fastmh import moves
+from fastmh.core.fields import Fields
 from fastmh.core.problem import Problem
+from fastmh.core.slots import Slots
+from fastmh.inputs import pieces
 from fastmh.lattices import Regular
 from fastmh.models.infer import Probe, spread
 from fastmh.models.spins import Spins
 from fastmh.moves.base import Move
 from fastmh.plan.spin_moves import RIVALRY, is_dense
+from fastmh.rows import Rows
 
 
 def given_starts(problem: Problem) -> np.ndarray | None:
     """The user's starts, checked: (start, site), with one more axis for spins on a sphere."""
     if problem.starts is None:
         return None
-    return np.stack([_checked(problem.target, start, problem.start_name) for start in problem.starts])
+    model, starts, name = problem.target, problem.starts, problem.start_name
+    if not isinstance(starts, Rows):
+        return np.stack([_checked(model, model.flat(start, name), name) for start in starts])
+    first = model.flat(starts[0], name)
+    rows = np.reshape(starts, (-1, *model.space.shape))
+    checked = [_checked(model, rows[piece].astype(float), name) for piece in pieces(len(rows))]
+    return np.concatenate(checked).reshape(-1, *first.shape)
 
 
-def _checked(model: Spins, start: Any, name: str) -> np.ndarray:
-    spins = model.flat(start, name)
+def _checked(model: Spins, spins: np.ndarray, name: str) -> np.ndarray:
     if not np.isfinite(spins).all():
         raise ValueError(f"{name} holds {spins[~np.isfinite(spins)].flat[0]}; every value must be finite")
     return model.space.checked(spins, name)
+
+
+def as_placed(given: np.ndarray, fields: Fields) -> Iterator[tuple[slice, np.ndarray]]:
+    """Like `DefaultStarts.states`, for the user's starts."""
+    for blocks in pieces(fields.slots.blocks, fields.lanes * given[0].size):
+        yield blocks, given[fields.slots.chain[blocks] % len(given)]
 
 
 def only_rearranges(chosen: list[Move]) -> bool:
@@ -43,6 +58,7 @@ class DefaultStarts:
 
     def __init__(self, problem: Problem, probe: Probe, chosen: list[Move]) -> None:
         self.model, self.probe, self.rearranges = probe.model, probe, only_rearranges(chosen)
+        self._temperatures = problem.temperatures
         self._wolff = any(isinstance(move, moves.Wolff) for move in chosen)
         # Neither Swendsen-Wang nor a dense graph leaves domain walls, so there a random start is always safe.
         self._heals = is_dense(self.model.lattice) or any(
@@ -58,17 +74,21 @@ class DefaultStarts:
             and np.min(field) * np.max(field) >= 0
         )
 
-    def uniform(self, temperature: float, chain: int) -> Any:
-        """The value of every spin in this chain's start, or None if it starts at random."""
-        if not self._ordered or (chain % 2 and self._mixes_starts(temperature)):
-            return None
-        return self.best_uniform(temperature, chain)
+    def uniform(self, slots: Slots) -> np.ndarray:
+        """(block, lane, ...): the value of every spin in each slot's start, or NaN if it starts at random."""
+        chains = np.arange(slots.chains)
+        values = np.full((slots.temperatures, slots.chains, *self.model.space.shape), np.nan)
+        for row, temperature in zip(values, self._temperatures if self._ordered else (), strict=False):
+            row[...] = self.best_uniform(temperature, chains)
+            if slots.chains > 1 and self._mixes_starts(temperature):
+                row[1::2] = np.nan
+        return values[slots.temperature, slots.chain]
 
-    def best_uniform(self, temperature: float, chain: int) -> Any:
-        """The value whose uniform state is lowest. Chains take turns among close rivals."""
+    def best_uniform(self, temperature: float, chains: np.ndarray) -> np.ndarray:
+        """For each chain, the value whose uniform state is lowest. They take turns among close rivals."""
         totals = self.probe.aligned * self.model.size
         rivals = self.probe.uniforms[totals <= totals.min() + RIVALRY * temperature]
-        return rivals[(chain + chain // 2) % len(rivals)]
+        return np.asarray(rivals[(chains + chains // 2) % len(rivals)])
 
     def _mixes_starts(self, temperature: float) -> bool:
         model, probe = self.model, self.probe
@@ -88,14 +108,26 @@ class DefaultStarts:
         transition = spread(probe.bonds) * probe.neighbours / 4 / math.log(1 + math.sqrt(count))
         return not model.space.compact or temperature > 0.85 * transition
 
-    def state(self, temperature: float, chain: int, rng: np.random.Generator) -> np.ndarray:
-        """One chain's start, with a row per site."""
-        model, value = self.model, self.uniform(temperature, chain)
-        if value is not None:
-            return np.broadcast_to(value, (model.size, *np.shape(value)))
+    def states(self, fields: Fields) -> Iterator[tuple[slice, np.ndarray]]:
+        """Some blocks at a time, and their starts as (block, lane, site, ...)."""
+        size, lanes, values = self.model.size, fields.lanes, self.uniform(fields.slots)
+        for blocks, rng, skipped in fields.batches("starts", lanes * size):
+            spins = np.repeat(values[blocks, :, None], size, axis=2)
+            random = np.isnan(values[blocks]).reshape(-1, lanes, values[0, 0].size)[..., 0]
+            if random.any():
+                drawn = self._random((skipped + len(spins)) * lanes, rng).reshape(-1, *spins.shape[1:])
+                # A block's random lanes take the first of its states.
+                block, lane = np.nonzero(random)
+                spins[block, lane] = drawn[skipped + block, random.cumsum(axis=1)[block, lane] - 1]
+            yield blocks, spins
+
+    def _random(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        model = self.model
         if not self.rearranges:
-            return model.space.random(model.size, rng)
+            return model.space.random(count * model.size, rng)
         # The moves only rearrange the spins, so every chain must have the same ones.
         if model.discrete:
-            return rng.permutation(np.resize(model.values.astype(model.dtype), model.size))
-        return rng.permutation(model.space.random(model.size, np.random.default_rng(0)))
+            spins = np.resize(model.values.astype(model.dtype), model.size)
+        else:
+            spins = model.space.random(model.size, np.random.default_rng(0))
+        return np.asarray(spins[rng.permuted(np.tile(np.arange(model.size), (count, 1)), axis=1)])

@@ -16,7 +16,7 @@ from fastmh.moves.base import Move
 from fastmh.moves.single_site import SingleSite
 from fastmh.plan import excitations
 from fastmh.plan.spin_moves import default_moves, may_hide_wells
-from fastmh.plan.spin_starts import DefaultStarts, given_starts, only_rearranges
+from fastmh.plan.spin_starts import DefaultStarts, as_placed, given_starts, only_rearranges
 from fastmh.run.simulation import Plan
 from fastmh.simd import width
 from fastmh.systems.sites.arrangement import colouring_of
@@ -52,7 +52,7 @@ def plan_spins(problem: Problem) -> Plan:
         Sites,
         probe=probe,
         facts=facts,
-        start=defaults.state if given is None else lambda temperature, chain, rng: given[chain % len(given)],
+        starts=defaults.states if given is None else functools.partial(as_placed, given),
         # A random state is seldom allowed by hard constraints, and a uniform one often is.
         fallback=functools.partial(defaults.best_uniform, 0.0)
         if given is None and not defaults.rearranges

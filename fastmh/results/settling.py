@@ -106,7 +106,7 @@ class _Products:
         scale = np.sqrt(self._squares - self._sums**2 / chains + chains * rounding**2).prod(axis=0)
         correlation = (self._products - self._sums.prod(axis=0) / chains) / scale
         # Where events are rare, one chain that has two by chance lifts the correlation far above
-        # 1 / sqrt(chains). Bennett's inequality allows for that, and is the normal law if all terms are small.
+        # 1 / sqrt(chains). Bennett's inequality allows for that, and is the normal law for small terms.
         u = np.maximum(chains * np.abs(correlation) * self._largest / scale, 1e-3)
         discount = np.sqrt(2 * ((1 + u) * np.log1p(u) - u)) / u
         return np.abs(correlation) * math.sqrt(chains) * discount, correlation

@@ -7,6 +7,7 @@ import numpy as np
 from fastmh import store
 from fastmh.core.fields import Role
 from fastmh.ensembles.cooling import LOWEST, Cooling
+from fastmh.many_chains import MANY_CHAINS
 from fastmh.results.annealed import Annealed, stored_annealing
 from fastmh.run.driver import Run, Task
 from fastmh.run.engine import EngineState, Leg
@@ -68,6 +69,8 @@ class Annealing(Task):
         """On the leader: the result, and each chain's last and lowest states with their energies."""
         simulation, values = self._engine.simulation, {}
         system = simulation.system
+        if simulation.slots.chains >= MANY_CHAINS:
+            self._engine.pacer.await_chunk()  # It ends with the step of one group, which is a small share.
         for label, prefix in (("final", ""), ("lowest", LOWEST)):
             arrays = {name: state.arrays[prefix + name] for name in simulation.fields.with_role(Role.STATE)}
             values[label], values[f"{label} energy"] = (

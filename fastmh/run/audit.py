@@ -1,6 +1,7 @@
 """Repeating the comparison of compiled functions with Python, on the states that the chains reach."""
 
 import itertools
+import math
 import time
 
 import numpy as np
@@ -23,10 +24,11 @@ class Auditor:
     def __init__(self, simulation: Simulation) -> None:
         self._audits, self._spent = simulation.system.functions.audits, 0.0
         self._elapsed = time.perf_counter() - simulation.problem.made
-        places = np.argwhere(simulation.slots.shown)
-        # A stride through the slots reaches every temperature of a long scan early.
-        self._places = places[np.argsort(np.arange(len(places)) * 0.618034 % 1)]
-        self._turns = [itertools.count() for _ in self._audits]
+        self._places, self._lanes = np.flatnonzero(simulation.slots.shown), simulation.slots.lanes
+        # A stride through the slots reaches every temperature of a long scan early, and each slot in the end.
+        count = len(self._places)
+        stride = next(n for n in itertools.count(round(0.618 * count) or 1) if math.gcd(n, count) == 1)
+        self._turns = [itertools.count(0, stride) for _ in self._audits]
 
     def after_chunk(self, seconds: float, closing: bool) -> None:
         self._elapsed += seconds
@@ -40,6 +42,6 @@ class Auditor:
                 if left < max(user.seconds, LEAST_SECONDS) and not forced:
                     break
                 started = time.perf_counter()
-                compare(*self._places[next(turns) % len(self._places)].tolist())
+                compare(*divmod(int(self._places[next(turns) % len(self._places)]), self._lanes))
                 user.seconds = time.perf_counter() - started
                 left, self._spent = left - user.seconds, self._spent + user.seconds

@@ -96,9 +96,9 @@ class Checkpointer:
 
     def read_state(self, checkpoint: store.Checkpoint, index: int) -> EngineState:
         """This rank's part of one of the states that this build has saved."""
-        described, blocks = checkpoint.header["run"]["outcomes"][index], self._simulation.slots.block_numbers
+        described, fields = checkpoint.header["run"]["outcomes"][index], self._simulation.fields
         everyones = arrays_in(checkpoint.arrays, f"{index}/layout/")
-        mine = {name: array[blocks[0] : blocks[-1] + 1] for name, array in everyones.items()}
+        mine = {name: fields.share_of(name, array) for name, array in everyones.items()}
         memory = arrays_in(checkpoint.arrays, f"{index}/tuner/")
         return EngineState(described["step"], mine, memory, described["moves"])
 

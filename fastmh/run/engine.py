@@ -61,31 +61,36 @@ class Engine:
     ) -> None:
         self.simulation, self.function_values, self.step = simulation, function_values, 0
         self.seconds = {"warmup_seconds": 0.0, "sampling_seconds": 0.0}
-        self._marks = {
-            name: simulation.fields.add(f"warm/{name}", tally.shape[1:], tally.dtype)
-            for name, tally in simulation.fields.tallies.items()
-        }
+        for name, tally in simulation.fields.tallies.items():
+            simulation.fields.add(f"warm/{name}", tally.shape[1:], tally.dtype)
         tuners = [*(mover.tuner for mover in simulation.movers if mover.tuner), *tuners]
         window_of = window_of or functools.partial(window_around, first_round=simulation.plan.rounds_begin)
         self.tuning = Tuning(simulation, ranks, tuners, window_of)
         self.pacer = Pacer(Loop(simulation, events + self.tuning.events), ranks)
         self._auditor = Auditor(simulation)
         self._lent: EngineState | None = None
+        self._unmarked = False  # whether there has been warm-up since the marks were set
 
     def advance(self, leg: Leg) -> None:
         self._take_back()
         started, warming = time.perf_counter(), self.step < leg.warmup
+        if not warming:
+            self._mark()
         edge = self.tuning.watch(self.step, leg.warmup, leg.watch_until)
         self.pacer.loop.choose_moves()
         limit = min(leg.until, edge, leg.warmup if warming else leg.until)
         reached = self.pacer.advance(self.step, limit, leg.owed)
-        if warming and reached > self.step:
-            for name, mark in self._marks.items():
-                mark[...] = self.simulation.fields.tallies[name]
+        self._unmarked |= warming and reached > self.step
         moved, self.step, seconds = reached > self.step, reached, time.perf_counter() - started
         self.seconds["warmup_seconds" if warming else "sampling_seconds"] += seconds
         if moved and self.pacer.stop in (None, "out of time"):
             self._auditor.after_chunk(seconds, closing=reached == leg.until)
+
+    def _mark(self) -> None:
+        """Count from here on, if the last steps were warm-up."""
+        for name in self.simulation.fields.tallies if self._unmarked else ():
+            self.pacer.arrays[f"warm/{name}"][...] = self.pacer.arrays[name]
+        self._unmarked = False
 
     def state(self) -> EngineState:
         """A state to keep. Its arrays are copied only when the engine next moves, since they may be huge."""
@@ -96,6 +101,7 @@ class Engine:
         """A state that is never copied, and so holds only until the engine next moves."""
         if self._lent is not None:
             return self._lent
+        self._mark()
         arrays, memory = self.pacer.arrays, self.tuning.memory()
         if self.function_values:
             memory |= self.function_values.on_examples
@@ -114,7 +120,7 @@ class Engine:
         self.tuning.remember(
             {name: each for name, each in state.memory.items() if not name.startswith(PREFIX)}
         )
-        self.step = state.step
+        self.step, self._unmarked = state.step, False
         with self.pacer.ranks.together():
             # Compiled functions have their own copy of their data, which lasts as long as this process.
             if self.function_values or self.simulation.system.functions.calls_python:

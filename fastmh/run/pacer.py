@@ -47,8 +47,7 @@ class Pacer:
             for name, array in loop.simulation.fields.with_role(Role.STATE, Role.DERIVED, Role.OWN).items()
         }
         # The size on the fullest rank, so that all ranks make copies or none does.
-        slots, size = loop.simulation.slots, sum(array.nbytes for array in self._live.values())
-        self._bytes = size // slots.groups * -(-slots.all_groups // slots.busy_ranks)
+        self._bytes = sum(map(loop.simulation.fields.most_bytes, self._live))
         # The arrays as they were after the last whole chunk, unless `torn`: then they are in mid-step.
         self.arrays, self.torn = self._live, False
         self._given_up: Job | None = None
@@ -75,10 +74,14 @@ class Pacer:
         """Whether the last chunk ran to its end, so that the next can follow it."""
         return self.arrays is self._live and not self.torn
 
-    def restore(self, arrays: dict[str, np.ndarray]) -> None:
-        """Put saved arrays in the simulation, once any chunk that was given up has ended."""
+    def await_chunk(self) -> None:
+        """Wait for a chunk that was given up to stop writing to the simulation."""
         if self._given_up is not None:
             self._given_up.done.wait()
+
+    def restore(self, arrays: dict[str, np.ndarray]) -> None:
+        """Put saved arrays in the simulation, once any chunk that was given up has ended."""
+        self.await_chunk()
         for name, array in self._live.items():
             array[...] = arrays[name]
         self.arrays, self.torn = self._live, False

@@ -52,7 +52,7 @@ class StoredDraws:
             for name, quantity in self._quantities.items():
                 pieces, column = [(quantity.rows, new[name])] if new[name].shape[1] else [], quantity.column
                 if pieces and np.any(np.mod(column.tile, self._appender.entries[name]["chunk"][:2])):
-                    # Ranks would have to share another build's chunks, so the leader writes them.
+                    # Ranks would share the chunks of many chains or of another build, so the leader writes.
                     whole = quantity.gather(new[name], self._ranks)
                     rows = np.arange(column.temperatures * column.chains)
                     pieces = [] if whole is None else [(rows, whole.reshape(len(rows), *whole.shape[2:]))]

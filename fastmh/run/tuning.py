@@ -4,15 +4,14 @@ import functools
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any
 
 import numpy as np
 import threadpoolctl
 
 from fastmh.core.events import NEVER, Event
-from fastmh.core.fields import Role, lanes_first
+from fastmh.core.fields import lanes_first
 from fastmh.core.tuning import Tuner, Window
-from fastmh.run.pool import pool
+from fastmh.run.pool import assemble
 from fastmh.run.ranks import Ranks
 from fastmh.run.recorder import Recorder, item_shape
 from fastmh.run.simulation import Simulation
@@ -62,8 +61,10 @@ class Tuning:
     ) -> None:
         self.simulation, self.ranks, self.tuners, self.window_of = simulation, ranks, tuners, window_of
         fields, slots = simulation.fields, simulation.slots
+        # Only the pooled slots have marks and samples. Their rows follow the order of the blocks.
+        self._places = np.nonzero(slots.live & (slots.chain < POOLED_CHAINS))
         self._marks = {
-            name: fields.add(f"window/{name}", tally.shape[1:], tally.dtype)
+            name: fields.add_apart(f"window/{name}", item_shape(tally), tally.dtype, POOLED_CHAINS)
             for name, tally in fields.tallies.items()
             if tuners
         }
@@ -72,13 +73,10 @@ class Tuning:
         self._most = max((tuner.samples for tuner in tuners), default=0)
         self._buffers, self._offsets = {}, {}
         for name, array in watched.items():
-            shape = (slots.lanes, self._most, *item_shape(array))
-            buffer = self._buffers[name] = fields.add(f"window/samples/{name}", shape, array.dtype, Role.OWN)
-            offsets = (
-                np.arange(len(buffer))[:, None] * buffer.strides[0]
-                + np.arange(slots.lanes) * buffer.strides[1]
-            )
-            self._offsets[name] = np.where(slots.chain < POOLED_CHAINS, offsets, -1)
+            shape = (self._most, *item_shape(array))
+            buffer = fields.add_apart(f"window/samples/{name}", shape, array.dtype, POOLED_CHAINS)
+            self._buffers[name], self._offsets[name] = buffer, np.full(slots.live.shape, -1)
+            self._offsets[name][self._places] = np.arange(len(buffer)) * buffer.strides[0]
         self._recorder = Recorder(slots, simulation.system.update_energy, watched) if watched else None
         self.events: list[Event] = [self._recorder] if self._recorder else []
 
@@ -100,7 +98,8 @@ class Tuning:
         if self._recorder:
             count = self._sample_count(start, end)
             period = (end - start) // count
-            self._recorder.aim(self._buffers, self._offsets, end - count * period, period)
+            if (self._recorder.origin, self._recorder.period) != (end - count * period, period):
+                self._recorder.aim(self._buffers, self._offsets, end - count * period, period)
         return end
 
     def skip_to(self, step: int) -> int:
@@ -109,24 +108,24 @@ class Tuning:
         return start
 
     def _close(self, end: int, tune: bool) -> None:
-        simulation = self.simulation
+        tallies, slots = self.simulation.fields.tallies, self.simulation.slots
+        totals = {name: lanes_first(np.asarray(tallies[name]))[self._places] for name in self._marks}
         if tune:
-            start = self.window_of(end - 1)[0]
-            counts = {
-                name: lanes_first(simulation.fields.tallies[name] - mark)
-                for name, mark in self._marks.items()
+            start, rows = self.window_of(end - 1)[0], slots.row[self._places]
+            count, order = self._sample_count(start, end), np.argsort(rows)
+            mine = {name: (totals[name] - mark)[order] for name, mark in self._marks.items()}
+            mine |= {name: buffer[order, :count] for name, buffer in self._buffers.items()}
+            parts = self.ranks.share((rows[order], mine))
+            pooled = {
+                name: assemble([(rows, part[name]) for rows, part in parts], slots.temperatures)
+                for name in mine
             }
-            samples = {
-                name: buffer[:, :, : self._sample_count(start, end)] for name, buffer in self._buffers.items()
-            }
-            named: dict[Any, np.ndarray] = {**counts, **samples}
-            pooled = pool(simulation.slots, self.ranks, named, everywhere=True, chains=POOLED_CHAINS)
             window = Window(end - start, pooled, pooled)
             with _one_blas_thread() if any(each.uses_blas for each in self.tuners) else nullcontext():
                 for tuner in self.tuners:
                     tuner.tune(window)
         for name, mark in self._marks.items():
-            mark[...] = simulation.fields.tallies[name]
+            mark[...] = totals[name]
         self._closed[...] = end
 
     def memory(self) -> dict[str, np.ndarray]:
@@ -140,3 +139,5 @@ class Tuning:
         for key, array in memory.items():
             index, name = key.split("/", 1)
             self.tuners[int(index)].memory[name] = np.array(array)
+        for tuner in self.tuners:
+            tuner.restore()

@@ -58,8 +58,10 @@ class Appender:
         rows, columns, length = chunks.extent
         row, column = np.divmod(slots, chunks.chains)
         tiles = row // rows * chunks.across + column // columns
-        for tile in np.unique(tiles).tolist():
-            inside, sums = np.flatnonzero(tiles == tile), self.sums[chunks.name][tile]
+        order = np.argsort(tiles, kind="stable")
+        found, starts = np.unique(tiles[order], return_index=True)
+        for tile, inside in zip(found.tolist(), np.split(order, starts[1:]), strict=False):
+            sums = self.sums[chunks.name][tile]
             i, j = divmod(tile, chunks.across)
             height = min(rows, chunks.temperatures - i * rows)
             width = min(columns, chunks.chains - j * columns)

@@ -17,6 +17,7 @@ from typing import Any
 import google_crc32c
 import numpy as np
 
+from fastmh.many_chains import MANY_CHAINS
 from fastmh.store.files import GROUP, inside
 
 _CHUNK_BYTES = 1 << 20
@@ -30,7 +31,10 @@ _CHUNK_NAME = re.compile(r"c(\.\d+)+")
 
 @dataclass(frozen=True)
 class Column:
-    """One recorded quantity. No chunk straddles a ``tile`` of (temperatures, chains)."""
+    """One recorded quantity. No chunk straddles a ``tile`` of (temperatures, chains), unless they are many.
+
+    Ranks hold whole tiles, and so can write their own chunks. For many chains that would make too many files.
+    """
 
     temperatures: int
     chains: int
@@ -44,6 +48,9 @@ class Column:
         """The (temperature, chain, draw) extent of a chunk."""
         state_bytes = max(1, math.prod(self.shape)) * np.dtype(self.dtype).itemsize
         room = max(1, _CHUNK_BYTES // (_LEAST_DRAWS * state_bytes))
+        if self.chains >= MANY_CHAINS:
+            chains = -(-self.chains // -(-self.chains // room))
+            return [1, chains, max(1, _CHUNK_BYTES // (chains * state_bytes))]
         chains = _largest_divisor(min(self.tile[1], self.chains), room)
         temperatures = _largest_divisor(min(self.tile[0], self.temperatures), room // chains)
         return [temperatures, chains, max(1, _CHUNK_BYTES // (temperatures * chains * state_bytes))]

@@ -10,10 +10,11 @@ from fastmh.backend.kernel import kernel
 from fastmh.backend.routine import Routine
 from fastmh.core.fields import Fields
 from fastmh.core.problem import Problem
+from fastmh.core.slots import Slots
 from fastmh.core.system import Facts, System
 
-# Given a temperature and a chain: the value of every spin in its default start, or None for a random start.
-Uniform = Callable[[float, int], Any]
+# Gives (block, lane): the value of every spin in each slot's default start, or NaN for a random start.
+Uniform = Callable[[Slots], np.ndarray]
 
 
 class CheckArgs(Args):
@@ -35,12 +36,6 @@ class TwoValued(System):
         super().__init__(problem, fields)
         self.model, self.size, self.facts = problem.target, problem.target.size, facts
         self.low, self.high = map(int, self.model.values)
-
-    def uniform_starts(self, uniform: Uniform) -> np.ndarray:
-        """(block, lane): the value of every spin in the slot's default start, or NaN if that is random."""
-        slots = self.slots
-        places = zip(self.problem.temperatures[slots.temperature].flat, slots.chain.flat, strict=True)
-        return np.array([uniform(*place) for place in places], float).reshape(slots.chain.shape)
 
     def shaped(self, spins: Any) -> Any:
         """A view as (block, *shape, lane) of a flat array with a byte per spin, without its padding."""

@@ -1,5 +1,6 @@
 """The textbook chain on numbered states."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from fastmh.backend.routine import Routine
 from fastmh.core.fields import Fields, Role
 from fastmh.core.problem import Problem
 from fastmh.core.system import Facts, System
+from fastmh.rows import Rows
 
 
 class LookUpArgs(Args):
@@ -42,10 +44,18 @@ class FiniteStates(System):
             # Exact draws need no warm-up, and still disagree if mixing is poor.
             self.state[...] = self.exact_draws(problem.temperatures[self.slots.temperature])
         else:
-            starts = [self.model.index(start, problem.start_name) for start in problem.starts]
-            fields.set_by_chain(self.state, np.array(starts))
+            fields.set_by_chain(self.state, self._checked(problem.starts))
         self.energy[...] = self.energies[self.state]
         self.require_allowed_starts()
+
+    def _checked(self, starts: Any) -> np.ndarray:
+        states = np.ravel(starts if isinstance(starts, Rows) else [])
+        if len(states) == len(starts) and np.isin(states, np.arange(len(self.energies))).all():
+            return states
+        return np.array([self.model.index(start, self.problem.start_name) for start in starts])
+
+    def exact_energies(self, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
+        return np.asarray(self.energies[arrays["state"]])
 
     def exact_draws(self, temperatures: np.ndarray) -> np.ndarray:
         """(block, lane): a state from the target, at each slot's entry in `temperatures`."""

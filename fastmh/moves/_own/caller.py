@@ -96,7 +96,7 @@ class Caller:
     def _agrees(self, block: int, trials: int) -> bool:
         in_python, kernel = self._python_caller(block, AsCompiled), self._kernel
         return same_effects(
-            [np.asarray(array)[block, ...] for array in self.system.fields.arrays.values()],
+            [array[0, ...] for array in self.system.fields.of_block(block).values()],
             lambda: self.try_out(in_python, block),
             lambda: self.try_out(lambda: kernel(0, block), block),
             trials,

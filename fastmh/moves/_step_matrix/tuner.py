@@ -65,12 +65,16 @@ class StepMatrix(Tuner):
 
     def publish(self) -> None:
         """Bring the kernels' arrays up to date with `memory`."""
-        factor, deviations = self.memory["factor"], self.deviations()
+        deviations = self.deviations()
         self.correlated[...] = correlated = self.memory["correlated"].any()
-        for triangle in self._triangles if correlated else ():
-            triangle.set(factor if triangle.lower else factor.swapaxes(1, 2))
+        self.restore()
         scale = np.ones_like(deviations) if correlated else deviations
         self.fields.set_by_temperature(self.system.shaped(self.scale), scale / self._noise)
+
+    def restore(self) -> None:
+        factor = self.memory["factor"]
+        for triangle in self._triangles if self.memory["correlated"].any() else ():
+            triangle.set(factor if triangle.lower else factor.swapaxes(1, 2))
 
     def whitened(self, window: Window) -> list[np.ndarray]:
         """For each temperature, the window's states about each chain's mean, in units of a step."""

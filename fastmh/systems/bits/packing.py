@@ -5,6 +5,9 @@ import numpy as np
 from fastmh.backend.args import Args, Array, Static
 from fastmh.backend.kernel import kernel
 from fastmh.backend.routine import Routine
+from fastmh.backend.table import Blocked
+from fastmh.core.every_block import on_every_block
+from fastmh.core.fields import lanes_first
 from fastmh.simd import convert, load, select, splat, store, width
 from fastmh.simd.vector import vector_bytes
 from fastmh.systems.bits.tiles import Tiling
@@ -96,13 +99,20 @@ def packing(tiling: Tiling, words: np.ndarray, spins: np.ndarray) -> Routine:
     return _pack(_arguments(tiling, words, spins, slice(None)))
 
 
-def in_site_order(tiling: Tiling, words: np.ndarray, packed: np.ndarray) -> None:
-    """Fill `packed`, (lane, byte), with `np.packbits` of one block's spins."""
-    side = tiling.shape[-1]
+def batches_of(blocks: int, sites: int) -> list[slice]:
+    """As many blocks at a time as make a piece, if each has so many sites."""
+    step = max(1, PIECE_SITES // sites)
+    return [slice(first, first + step) for first in range(0, blocks, step)]
+
+
+def in_site_order(tiling: Tiling, words: Blocked, packed: np.ndarray) -> None:
+    """Fill `packed`, (block, lane, byte), with `np.packbits` of the blocks' spins."""
+    side, blocks = tiling.shape[-1], len(words)
     step = 8 * max(1, PIECE_SITES // (8 * side))
     for first in range(0, len(tiling.lines), step):
         count = min(step, len(tiling.lines) - first) * side * tiling.lanes
-        spins = np.empty(count + OVERRUN, np.int8)
-        unpacking(tiling, words, spins, slice(first, first + step))()
-        piece = np.packbits(np.ascontiguousarray(spins[:count].reshape(-1, tiling.lanes).T) > 0, axis=1)
-        packed[:, first * side // 8 :][:, : piece.shape[1]] = piece
+        spins = np.empty((blocks, count + OVERRUN), np.int8)
+        on_every_block(unpacking(tiling, words, spins.view(Blocked), slice(first, first + step)), blocks)
+        by_lane = np.ascontiguousarray(lanes_first(spins[:, :count].reshape(blocks, -1, tiling.lanes)))
+        piece = np.packbits(by_lane > 0, axis=2)
+        packed[..., first * side // 8 :][..., : piece.shape[2]] = piece

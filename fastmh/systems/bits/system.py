@@ -13,15 +13,15 @@ from fastmh.backend.routine import Routine
 from fastmh.backend.table import Blocked
 from fastmh.backend.threads import Team
 from fastmh.core.chains import store_chains, total
-from fastmh.core.fields import Fields, Role
+from fastmh.core.every_block import on_every_block
+from fastmh.core.fields import BATCH, Fields, Role, lanes_last
 from fastmh.core.partition import in_parts
 from fastmh.core.problem import Problem
 from fastmh.core.system import Facts
-from fastmh.inputs import pieces
 from fastmh.simd import count_bits, lanewise, load, splat, store, width
 from fastmh.systems._two_valued import TwoValued, Uniform
 from fastmh.systems.bits.neighbours import PackedLattice, broken_bonds, real_sites
-from fastmh.systems.bits.packing import OVERRUN, in_site_order, packing, unpacking
+from fastmh.systems.bits.packing import OVERRUN, batches_of, in_site_order, packing, unpacking
 from fastmh.systems.bits.tiles import Tiling
 
 ALL_BITS = np.uint64(2**64 - 1)
@@ -105,8 +105,10 @@ class Bits(TwoValued):
         if given is None:
             self._draw_starts(uniform)
         else:
-            for words, chains in zip(np.asarray(self.bits), self.slots.chain, strict=True):
-                packing(tiling, words, given[chains % len(given)].T.ravel())()
+            for blocks in batches_of(self.slots.blocks, self.size * self.lanes):
+                spins = lanes_last(given[self.slots.chain[blocks] % len(given)])
+                flat: Any = np.ascontiguousarray(spins).reshape(len(spins), -1).view(Blocked)
+                on_every_block(packing(tiling, self.bits[blocks], flat), len(flat))
         magnetization = self.outputs["magnetization"] = fields.scratch((self.lanes,))
         counts = fields.scratch((self.strips, 2, width()))
         self.update_energy.append(
@@ -127,14 +129,14 @@ class Bits(TwoValued):
         return np.ascontiguousarray(signs).reshape(-1)
 
     def _draw_starts(self, uniform: Uniform) -> None:
-        for block, values in enumerate(self.uniform_starts(uniform)):
-            words = np.asarray(self.bits)[block]
-            if np.isnan(values).any():
-                generator = self.fields.generator("starts", block).bit_generator
-                for piece in pieces(words.size):
-                    words[piece] = generator.random_raw(words[piece].size)
-            for lane in np.flatnonzero(~np.isnan(values)):
-                words[lane :: self.lanes] = ALL_BITS if values[lane] > 0 else 0
+        starts, count = uniform(self.slots)[:, None], self.bits.shape[1]
+        for blocks, rng, skipped in self.fields.batches("starts", count):
+            words, values = np.asarray(self.bits)[blocks], starts[blocks]
+            for first in range(0, count, BATCH) if np.isnan(values).any() else ():
+                piece = words[:, first : first + BATCH]
+                piece[...] = rng.bit_generator.random_raw((skipped + len(piece), piece.shape[1]))[skipped:]
+            by_lane = words.reshape(len(words), -1, self.lanes)
+            np.copyto(by_lane, (values > 0) * ALL_BITS, where=~np.isnan(values))
 
     def _measuring(
         self, lattice: PackedLattice, counts: Array, energy: Array, magnetization: Array, team: Team
@@ -166,8 +168,8 @@ class Bits(TwoValued):
 
     def states(self, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
         packed = np.empty((len(arrays["bits"]), self.lanes, -(-self.size // 8)), np.uint8)
-        for words, block in zip(np.asarray(arrays["bits"]), packed, strict=True):
-            in_site_order(self.tiling, words, block)
+        for blocks in batches_of(len(packed), self.size * self.lanes):
+            in_site_order(self.tiling, arrays["bits"][blocks].view(Blocked), packed[blocks])
         return packed
 
     def exact_energies(self, arrays: Mapping[str, np.ndarray]) -> np.ndarray:

@@ -52,13 +52,15 @@ class Graph(TwoValued):
             self.measure.append(magnetize(self.state))
 
     def _draw_starts(self, uniform: Uniform) -> None:
-        for block, values in enumerate(self.uniform_starts(uniform)):
-            spins = np.asarray(self.shaped(self.spins))[block]
-            words = self.fields.generator("starts", block).bit_generator.random_raw(-(-spins.size // 64))
-            coins = np.unpackbits(words.view(np.uint8), count=spins.size).view(np.int8)
-            spins[...] = coins.reshape(spins.shape) * (self.high - self.low) + self.low
+        starts, count = uniform(self.slots)[:, None], self.size * self.lanes
+        for blocks, rng, skipped in self.fields.batches("starts", count):
+            values = starts[blocks]
+            words = rng.bit_generator.random_raw((skipped + len(values), -(-count // 64)))[skipped:]
+            coins = np.unpackbits(words.view(np.uint8), axis=1, count=count).view(np.int8)
+            spins = (coins * (self.high - self.low) + self.low).reshape(len(values), -1, self.lanes)
             if not np.isnan(values).all():
                 np.copyto(spins, np.nan_to_num(values).astype(np.int8), where=~np.isnan(values))
+            self.spins[blocks, :count] = spins.reshape(len(values), -1)
 
     def _state(self, spins: Array, fields: Array, level: Array, energy: Array) -> GraphState:
         order, first, neighbours, couplings = self._bonds

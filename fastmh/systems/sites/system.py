@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -36,9 +36,9 @@ ROUTES = ("recorded", "numba", "python")
 class Sites(System):
     """`state` is (component, place, lane) floats, in the order of `arrangement`.
 
-    `start(temperature, chain, rng)` gives a chain's spins, with a row for each site. If they are forbidden,
-    every spin is set to `fallback(chain)`. Kernels that take a pack at a time read `tables`, and those that
-    take one spin at a time read `scalar_tables`.
+    `starts(fields)` gives some blocks at a time, with their spins as (block, lane, site, ...). If those are
+    forbidden, every spin is set to `fallback(chains)`. Kernels that take a pack at a time read `tables`, and
+    those that take one spin at a time read `scalar_tables`.
     """
 
     name = "sites"
@@ -50,8 +50,8 @@ class Sites(System):
         fields: Fields,
         probe: Probe,
         facts: Facts,
-        start: Callable[[float, int, np.random.Generator], np.ndarray],
-        fallback: Callable[[int], Any] | None,
+        starts: Callable[[Fields], Iterable[tuple[slice, np.ndarray]]],
+        fallback: Callable[[np.ndarray], np.ndarray] | None,
     ) -> None:
         super().__init__(problem, fields)
         self.probe, self.model, self.space, self.size = probe, probe.model, probe.space, probe.model.size
@@ -60,11 +60,10 @@ class Sites(System):
         )
         places = (arrangement.packs + SPARE_PACKS) * width() // self.lanes
         self.state = fields.add("state", (math.prod(self.space.shape), places, self.lanes), float, Role.STATE)
-        temperatures = problem.temperatures[self.slots.temperature]
-        for block, chains in enumerate(self.slots.chain):
-            rng = fields.generator("starts", block)
-            for lane, chain in enumerate(chains):
-                self._set(block, lane, start(temperatures[block, lane], chain, rng))
+        in_places = arrangement.sites.ravel()
+        for blocks, spins in starts(fields):
+            spins = spins.reshape(len(spins), self.lanes, self.size, -1)
+            self.state[blocks, :, : len(in_places)] = np.take(spins, in_places, axis=2).transpose(0, 3, 2, 1)
 
         bonds = compile_term(self, probe, "bond", arrangement.bonds, self._ends_of)
         sites = compile_term(self, probe, "site", arrangement.sites, self._spins_at)
@@ -78,10 +77,6 @@ class Sites(System):
         self._check_starts(fallback)
         if probe.overrides_energy:
             self._audit_energy()
-
-    def _set(self, block: int, lane: int, spins: np.ndarray) -> None:
-        sites = self.arrangement.sites.ravel()
-        self.state[block, :, : len(sites), lane] = spins.reshape(self.size, -1)[sites].T
 
     def _spins_at(self, block: int, lane: int, sites: Any) -> np.ndarray:
         """One chain's spins at these sites, with a row for each."""
@@ -106,12 +101,11 @@ class Sites(System):
             directed=not self.probe.declared,
         )
 
-    def _check_starts(self, fallback: Callable[[int], Any] | None) -> None:
-        forbidden = np.argwhere(~np.isfinite(self.recounted()))
-        if fallback and len(forbidden):
-            for block, lane in forbidden:
-                value = fallback(self.slots.chain[block, lane])
-                self._set(block, lane, np.broadcast_to(value, (self.size, *self.space.shape)))
+    def _check_starts(self, fallback: Callable[[np.ndarray], np.ndarray] | None) -> None:
+        blocks, lanes = np.nonzero(~np.isfinite(self.recounted()))
+        if fallback and len(blocks):
+            values = fallback(self.slots.chain[blocks, lanes]).reshape(len(blocks), -1, 1)
+            self.state[blocks, :, : self.arrangement.sites.size, lanes] = values
             self.run(self.update_energy)
         self.require_allowed_starts()
 

@@ -16,6 +16,7 @@ from fastmh.compiler.user import require_signature
 from fastmh.core.problem import Problem
 from fastmh.errors import EnergyError
 from fastmh.inputs import numeric_array
+from fastmh.many_chains import MANY_CHAINS
 from fastmh.targets import USE_LOGARITHMS, as_function
 
 PROBES = 3
@@ -103,7 +104,8 @@ class Energy:
             "target", target.as_energy(), problem.args, examples, lanes, check=_require_number
         )
         if self.form == "density":
-            self._require_in_range(starts[:1] if further else starts, further)
+            # Python is slow. The compiled energy refuses any later start, with a plainer message.
+            self._require_in_range(starts[: 1 if further else MANY_CHAINS], further)
         self._bench: Any = None
         # Roughly, in vector operations: choices that weigh costs go by this, since they may not use timings.
         recorded = self.compiled.recorded
