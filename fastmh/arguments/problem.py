@@ -25,7 +25,7 @@ from fastmh.rows import Rows
 
 def _are_many_rows(starts: Any) -> bool:
     plain = type(starts) is np.ndarray or hasattr(starts, "iloc") or hasattr(starts, "indexes")
-    count = len(starts) if plain and getattr(starts, "ndim", 0) else 0
+    count = len(starts) if plain and getattr(starts, "ndim", 0) > 0 else 0
     return count >= MANY_CHAINS and np.asarray(starts).dtype.kind in "biuf"
 
 
