@@ -11,7 +11,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from fastmh.compiler.special_functions import SPECIAL_FUNCTIONS, digamma
+from fastmh.compiler.special_functions import SPECIAL_FUNCTIONS, digamma, gammaln
 from fastmh.simd import elementary as e
 from fastmh.simd.value import Value, alike, select
 
@@ -130,7 +130,7 @@ OPERATIONS: dict[str, Operation] = {
     "arctanh": _unary(lambda x: (e.log1p(x) - e.log1p(-x)) * 0.5, lambda r, x: 1.0 / (1.0 - x * x)),
     "erf": _unary(_in_libm("erf"), lambda r, x: _erf_slope(x)),
     "erfc": _unary(_in_libm("erfc"), lambda r, x: -_erf_slope(x)),
-    "gammaln": _unary(_in_libm("lgamma"), lambda r, x: digamma(x)),
+    "gammaln": _unary(gammaln, lambda r, x: digamma(x)),
     **{name: Operation(*rules) for name, rules in SPECIAL_FUNCTIONS.items()},
     "floor": Operation(e.floor),
     "rint": Operation(e.rint),
@@ -151,6 +151,7 @@ _EXACTLY: dict[str, Callable[..., Value]] = {
     "multiply": _multiply,
     "square": lambda x: _multiply(x, x),
     "power": _in_libm("pow"),
+    "gammaln": _in_libm("lgamma"),
     **{name: _in_libm(name) for name in ("exp", "expm1", "log", "log1p", "hypot")},
     **{name: _in_libm(name) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     **{f"arc{name}": _in_libm(f"a{name}") for name in ("sin", "cos", "tan", "tan2", "tanh")},

@@ -11,6 +11,18 @@ from fastmh.simd import elementary as e
 from fastmh.simd.value import Value, alike, rarely, select
 
 ROOT_PI, ROOT_TWO_PI = math.sqrt(math.pi), math.sqrt(2 * math.pi)
+# (1 + 2x) erfcx(x) in powers of (x - 3.75)/(x + 3.75), a form due to Shepherd and Laframboise (1981). It is
+# the Chebyshev series of SciPy's values, cut where it has reached their rounding.
+# fmt: off
+ERFCX_SERIES = (
+    1.2375126308378264, -0.14024059858554544, 0.0035854154857840872, 0.08227673849000813,
+    -0.10880393015460385, 0.09230432116400644, -0.058693398387270855, 0.028362277374588664,
+    -0.00974658119703253, 0.0017556261531297564, 0.0002937214386751723, -0.0002901553168921147,
+    5.162599722984851e-05, 2.2387498905771965e-05, -1.1399701421879626e-05, -9.79181760726533e-07,
+    1.6959765346200583e-06, -5.090575018584786e-08, -2.1429864091260243e-07, 1.8817125237546862e-08,
+    1.7550677512190304e-08, -1.960059307748452e-09,
+)
+# fmt: on
 
 
 def in_scipy(name: str, *operands: Any) -> Value:
@@ -30,12 +42,32 @@ def in_scipy(name: str, *operands: Any) -> Value:
     return first.libm(wrapper, *others)
 
 
+def _shifted(x: Value) -> tuple[Value, Value, Value]:
+    """For positive x: a number far enough up for Stirling's series, the product of the steps from x to
+    there, and that product's derivative."""
+    near, u = x < 8.0, x * (x + 7.0)
+    first, second = u * (u + 6.0), (u + 10.0) * (u + 12.0)
+    slope = (x + x + 7.0) * ((u + u + 6.0) * second + (u + u + 22.0) * first)
+    return select(near, x + 8.0, x), select(near, first * second, 1.0), select(near, slope, 0.0)
+
+
+def gammaln(x: Value) -> Value:
+    """Its error is about 1e-14, which near its zeros at 1 and 2 is not small beside its value."""
+    far, product, _ = _shifted(x)
+    series = [1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156]
+    inverse = 1.0 / far
+    stirling = (far - 0.5) * (e.log_of_normal(far) - 1.0) + e.polynomial(inverse * inverse, series) * inverse
+    result = stirling + (math.log(ROOT_TWO_PI) - 0.5) - e.log_of_normal(product)
+    result = select((x == 1.0) | (x == 2.0), 0.0, result)
+    return rarely(~((x > 1e-300) & (x < 1e300)), result, lambda: x.libm("lgamma"))
+
+
 def digamma(x: Value) -> Value:
-    """To ten digits, for derivatives: x is shifted up to where the asymptotic series holds."""
-    near = select(x < 0.0, 1.0 - x, x)
-    far = near + 8.0
-    series = e.polynomial(1.0 / (far * far), [0.0, 1 / 12, -1 / 120, 1 / 252, -1 / 240])
-    result = e.log(far) - 0.5 / far - series - sum(1.0 / (near + float(k)) for k in range(8))
+    """To ten digits, for derivatives."""
+    far, product, slope = _shifted(select(x < 0.0, 1.0 - x, x))
+    inverse = 1.0 / far
+    series = e.polynomial(inverse * inverse, [0.0, 1 / 12, -1 / 120, 1 / 252, -1 / 240])
+    result = e.log(far) - inverse * 0.5 - series - slope / product
     return rarely(x < 0.0, result, lambda: result - math.pi / e.tan(x * math.pi))
 
 
@@ -52,19 +84,31 @@ def _gaussian(x: Value) -> Value:
     return e.exp(x * x * -0.5) * (1 / ROOT_TWO_PI)
 
 
+def _scaled_tail(x: Value) -> Value:
+    """exp(x**2 / 2) ndtr(-|x|), which neither overflows nor underflows."""
+    size = e.minimum(*alike(abs(x) * math.sqrt(0.5), 1e150))
+    inverse = 1.0 / ((size + 3.75) * (size * 4.0 + 2.0))
+    return e.polynomial((size - 3.75) * (size * 4.0 + 2.0) * inverse, ERFCX_SERIES) * (
+        (size + 3.75) * inverse
+    )
+
+
 def _ndtr(x: Value) -> Value:
-    return (x * -math.sqrt(0.5)).libm("erfc") * 0.5
-
-
-def _tail_series(x: Value) -> Value:
-    """ndtr(x) |x| / gaussian(x), for x below -30."""
-    return e.polynomial(1.0 / (x * x), [1.0, -1.0, 3.0, -15.0, 105.0, -945.0, 10395.0])
+    tail = _scaled_tail(x) * e.exp(x * x * -0.5)
+    return select(x < 0.0, tail, 1.0 - tail)
 
 
 def _log_ndtr(x: Value) -> Value:
-    tail = _ndtr(-abs(x))
-    usual = select(x < 0.0, e.log(tail), e.log1p(-tail))
-    return rarely(x < -30.0, usual, lambda: x * x * -0.5 + e.log(_tail_series(x) / (x * -ROOT_TWO_PI)))
+    scaled, exponent = _scaled_tail(x), x * (x * -0.5)
+    tail = scaled * e.exp(exponent)
+    # One logarithm serves both sides. On the right, what the subtraction rounds away is put back.
+    rest = 1.0 - tail
+    return e.log(select(x < 0.0, scaled, rest)) + select(x < 0.0, exponent, (1.0 - rest) - tail)
+
+
+def _log_ndtr_slope(r: Value, x: Value) -> Value:
+    scaled, bell = _scaled_tail(x), e.exp(x * x * -0.5)
+    return select(x < 0.0, 1.0, bell) / (select(x < 0.0, scaled, 1.0 - scaled * bell) * ROOT_TWO_PI)
 
 
 def _times(x: Value, y: Value, logarithm: Value) -> Value:
@@ -81,7 +125,7 @@ def _bessel_slope(name: str, below: float, above: float) -> Callable[..., Value]
 
 
 def _gamma_density(a: Value, x: Value) -> Value:
-    return e.exp(_times(a - 1.0, x, e.log(x)) - x - a.libm("lgamma"))
+    return e.exp(_times(a - 1.0, x, e.log(x)) - x - gammaln(a))
 
 
 def _beta_density(a: Value, b: Value, x: Value) -> Value:
@@ -120,7 +164,7 @@ _SLOPES: dict[str, tuple[Callable[..., Any] | None, ...]] = {
     "boxcox": (lambda r, x, power: e.power(x, power - 1.0), None),
     "exprel": (lambda r, x: select(abs(x) < 1e-5, x / 3.0 + 0.5, (e.exp(x) - r) / x),),
     "ndtr": (lambda r, x: _gaussian(x),),
-    "log_ndtr": (lambda r, x: select(x < -30.0, -x / _tail_series(x), _gaussian(x) / _ndtr(x)),),
+    "log_ndtr": (_log_ndtr_slope,),
     "ndtri": (lambda r, p: 1.0 / _gaussian(r),),
     "erfinv": (lambda r, x: e.exp(r * r) * (ROOT_PI / 2),),
     "erfcinv": (lambda r, x: e.exp(r * r) * (-ROOT_PI / 2),),

@@ -28,7 +28,7 @@ class _Element(np.lib.mixins.NDArrayOperatorsMixin):
             for each in operands
         ]
         # One number at a time, C's library is quicker than the series for lanes.
-        quicker = name in ("exp", "log", "log1p", "expm1", "power", "sin", "tan")
+        quicker = name in ("exp", "log", "log1p", "expm1", "power", "sin", "tan", "gammaln")
         return _Element(OPERATIONS[EXACT + name if quicker else name].compute(*values))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any) -> "_Element":

@@ -46,6 +46,17 @@ def test_derivatives(count):
     assert_right_gradient(eval(f"lambda x: {' + '.join(terms)}"), states)
 
 
+def test_the_functions_that_are_written_out_keep_their_digits():
+    def function(x):
+        return np.array([special.ndtr(x[0]), special.log_ndtr(x[0]), special.gammaln(abs(x[0])) + 1])
+
+    states = np.concatenate(
+        [np.linspace(-37, 37, 400), np.geomspace(1e-9, 1e9, 80), -np.geomspace(40, 1e200, 40)]
+    )
+    found = in_batches(compile_by("recorded", function, np.ones(1)), states[:, None])
+    assert_same(found, quietly(function, states[None]).T, states, 5e-13, 0)
+
+
 def test_derivatives_at_zero_and_below():
     def function(x):
         bessel = special.j1(x[0]) + special.i1(x[1]) + special.i1e(x[2]) + special.i0e(x[3] - 1)
