@@ -249,9 +249,49 @@ def _cubic_spline(x: Any, y: Any, *, bc_type: Any = "not-a-knot", extrapolate: A
     return _through(lambda values: CubicSpline(x, values, 0, bc_type, extrapolate), x, y)
 
 
+def _splev(x: Any, tck: Any, *, ext: Any = 0) -> Any:
+    from scipy.interpolate import UnivariateSpline
+
+    numbers = None if is_symbolic(tck) else _pieces(UnivariateSpline._from_tck(tck, int(ext)))
+    if numbers is None or numbers[1].ndim != 2:
+        raise NotRecordable("the spline that it gives `splev` depends on the state, or is a curve")
+    return _evaluate(*numbers, x)
+
+
+@helper
+def _de_boor(x: Any, knots: Any, coefficients: Any, degree: int, ext: int) -> Any:
+    count, result, work = len(knots) - degree - 1, np.zeros(len(x)), np.empty(degree + 1)
+    if not 0 <= degree < count <= len(coefficients):
+        raise ValueError("a spline has too few knots or coefficients")
+    for i in range(len(x)):
+        at = float(x[i])
+        if ext and (at < knots[degree] or at > knots[count]):
+            if ext == 2:
+                raise ValueError("a point is outside the range of an interpolator")
+            if ext == 1:
+                continue
+            at = min(max(at, knots[degree]), knots[count])
+        first = min(max(np.searchsorted(knots, at, "right") - 1, degree), count - 1) - degree
+        for j in range(degree + 1):
+            work[j] = coefficients[first + j]
+        for level in range(1, degree + 1):
+            for j in range(degree, level - 1, -1):
+                left, right = knots[first + j], knots[first + j + degree + 1 - level]
+                work[j] = work[j - 1] + (at - left) / (right - left) * (work[j] - work[j - 1])
+        result[i] = work[degree]
+    return result
+
+
+def _compiled_splev(x: Any, tck: Any, ext: Any) -> Callable[..., Any]:
+    if isinstance(x, types.Number):
+        return lambda x, tck, ext: _de_boor(np.full(1, x), tck[0], tck[1], tck[2], ext)[0]
+    return lambda x, tck, ext: _de_boor(x.ravel(), tck[0], tck[1], tck[2], ext).reshape(x.shape)
+
+
 def _only_recorded(*kinds: Any) -> Any:
     raise NotRecordable("it makes a `CubicSpline`; make that outside the function if you can")
 
 
+SPLEV = Method(_splev, _compiled_splev)
 INTERP1D = Method(_interp1d, _compiled_interp1d, PIECEWISE)
 CUBIC_SPLINE = Method(_cubic_spline, _only_recorded, PIECEWISE)

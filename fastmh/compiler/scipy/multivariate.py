@@ -14,14 +14,17 @@ from fastmh.compiler.symbolic import is_symbolic
 LOG_TWO_PI = math.log(2 * math.pi)
 
 
-def _require_regular(allow_singular: Any) -> None:
-    if allow_singular is not False:
-        raise NotRecordable("its multivariate normal has `allow_singular`")
+SINGULAR = "the covariance of its multivariate normal may be singular"
 
 
 def _freeze_normal(mean: Any = None, cov: Any = 1.0, allow_singular: Any = False) -> tuple[Any, Any]:
     """The mean, and a square root of the covariance: its Cholesky factor, or a vector if it is diagonal."""
-    _require_regular(allow_singular)
+    from scipy.stats import multivariate_normal
+
+    # For a covariance that is known, SciPy decides whether it is regular.
+    known = None if is_symbolic(cov) else multivariate_normal(cov=cov, allow_singular=allow_singular)
+    if allow_singular and (known is None or known.cov_object.rank < known.dim):
+        raise NotRecordable(SINGULAR)
     mean = np.zeros(np.shape(cov)[:1] or 1) if mean is None else mean * np.ones(1)
     return mean, np.linalg.cholesky(cov) if np.ndim(cov) == 2 else np.sqrt(cov) * np.ones(len(mean))
 
@@ -48,7 +51,8 @@ def _whitened(root: Any, offsets: Any) -> Any:
 
 
 def _compiled_freeze_normal(mean: Any, cov: Any, allow_singular: Any) -> Callable[..., Any]:
-    _require_regular(allow_singular)
+    if allow_singular is not False:
+        raise NotRecordable(SINGULAR)
     is_matrix = ndim_of(cov) == 2
 
     def freeze(mean: Any, cov: Any, allow_singular: bool) -> Any:

@@ -47,6 +47,8 @@ def _operand(value: Any) -> Any:
         return adopt(as_objects(value))
     if value is None or isinstance(value, str | bool) or callable(value):
         return value
+    if type(value) in (list, tuple) and len({np.shape(each) for each in value}) > 1:
+        return _unwrapped(value)
     return np.asarray(_unwrapped(value))[()]
 
 
@@ -57,7 +59,9 @@ class Standing:
 
     def __init__(self, original: Any, substitute: Substitute | None = None, name: str = "") -> None:
         self._original, self._substitute = original, substitute or substitute_for(original)
-        own = getattr(original, "__name__", None) or getattr(original, "name", type(original).__name__)
+        own = getattr(original, "__name__", None) or getattr(
+            original, "name", type(original).__name__.removesuffix("_gen")
+        )
         self._name = name or f"{'.'.join(home_of(original).split('.')[:2]) or 'numpy'}.{own}"
 
     def _own(self) -> Any:

@@ -40,7 +40,11 @@ class Substitute:
 
     def describe(self) -> Any:
         """All but its data."""
-        return self.family.name, self.method, [np.shape(each) for each in self.numbers]
+        return self.family.name, self.method, _shapes(self.numbers)
+
+
+def _shapes(numbers: Any) -> Any:
+    return list(map(_shapes, numbers)) if type(numbers) is tuple else np.shape(numbers)
 
 
 def function(name: str, method: Method) -> Family:

@@ -43,6 +43,8 @@ def supported() -> dict[str, Family]:
             f"scipy.special.{name}": Method(with_parameters(ufunc, *"abcd"[: ufunc.nin]))
             for name, ufunc in ufuncs.items()
         },
+        "scipy.special.factorial": Method(lambda n: np.where(n < 0, 0.0, special.gamma(n + 1))),
+        "scipy.special.comb": Method(lambda N, k: np.where((k <= N) & (k >= 0), special.binom(N, k), 0.0)),
         "scipy.special.logsumexp": softmax.LOGSUMEXP,
         "scipy.special.softmax": softmax.SOFTMAX,
         "scipy.special.log_softmax": softmax.LOG_SOFTMAX,
@@ -52,6 +54,7 @@ def supported() -> dict[str, Family]:
         "scipy.spatial.distance.squareform": distances.SQUAREFORM,
         "scipy.interpolate.interp1d": interpolation.INTERP1D,
         "scipy.interpolate.CubicSpline": interpolation.CUBIC_SPLINE,
+        "scipy.interpolate.splev": interpolation.SPLEV,
         "scipy.integrate.quad": quadrature.QUAD,
         "scipy.integrate.trapezoid": sampled_integrals.TRAPEZOID,
         "scipy.integrate.cumulative_trapezoid": sampled_integrals.CUMULATIVE_TRAPEZOID,
@@ -98,11 +101,13 @@ def substitute_for(value: Any) -> Substitute | None:
 
 
 def _of_object(value: Any) -> Substitute | None:
-    from fastmh.compiler.scipy import interpolation, multivariate, sparse
+    from fastmh.compiler.scipy import grids, interpolation, multivariate, sparse
 
     home, kind = home_of(value), type(value).__name__
     if home.startswith("scipy.sparse") and hasattr(value, "tocsr") and not isinstance(value, type):
         return sparse.from_sparse(value)
+    if kind == "RegularGridInterpolator":
+        return grids.from_grid(value)
     if home.startswith("scipy.interpolate"):
         return interpolation.from_interpolator(value)
     if kind in ("rv_continuous_frozen", "rv_discrete_frozen"):

@@ -151,6 +151,28 @@ def test_interpolators_within_and_beyond_their_range(route):
         assert_like_python(route, lambda x, f=interpolator: f(x) + f(x[0]), [points, points[::-1]])
 
 
+@pytest.mark.parametrize("route", ROUTES)
+def test_splev_and_counting(route):
+    tck = interpolate.splrep(GRID, WAVE)
+
+    def function(x):
+        ends = interpolate.splev(x, tck, ext=1) + interpolate.splev(x, tck, ext=3)
+        return ends + interpolate.splev(x[0], tck) + special.factorial(x) + special.comb(2, x)
+
+    assert_like_python(route, function, [[0.3, 0, 2], [-0.5, 2.5, 1]])
+
+
+def test_a_grid():
+    values = np.outer(WAVE, POINTS**2)
+    grids = [
+        interpolate.RegularGridInterpolator((GRID, POINTS[::-1]), values, bounds_error=False, fill_value=fill)
+        for fill in (None, 7)
+    ]
+    for grid in grids:
+        states = [[0.3, 0.4], [2, 1.7], [0, 0.1], [-1, 1], [1, 2], [np.nan, 3]]
+        assert_like_python("numba", lambda x, f=grid: f(x) + f((x[0], x[1])) + f((x, x)), states)
+
+
 def test_beyond_a_range_that_scipy_guards_there_is_no_value():
     table = interpolate.interp1d(GRID, WAVE)
     assert np.isnan(in_batches(compile_by("recorded", lambda x: table(x[0]), np.ones(1)), [[2.1]])).all()
