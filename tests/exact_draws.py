@@ -91,8 +91,8 @@ def exact_draws(call, temperature, count, rng):
     if (values := getattr(call.get("move"), "values", None)) is not None:
         states = functions.listed_states(len(start), values)
         return _among(states, np.array([target(state) for state in states]), temperature, count, rng)
-    if target is functions.wells:
-        return _wells(len(start), temperature, count, rng)
+    if target in (functions.wells, functions.wells_in_rows):
+        return _wells(start.size, temperature, count, rng).reshape(count, *start.shape)
     if target is functions.gaussian:
         return rng.multivariate_normal(np.zeros(3), temperature * np.linalg.inv(functions.PRECISION), count)
     if target is functions.slope:

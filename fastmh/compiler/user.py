@@ -175,7 +175,7 @@ class UserFunction:
                 self.python = self._own
 
     def warn_slow(self, reason: Reason) -> None:
-        message = f"{self.name} runs as plain Python, on one thread, because {reason}.\n{reason.remedy}"
+        message = f"{self.name} runs as plain Python because {reason}.\n{reason.remedy}"
         warnings.warn(SlowPathWarning(message), stacklevel=caller_level())
 
     def refusal(self, error: BaseException) -> Reason:

@@ -9,7 +9,9 @@ import numpy as np
 from fastmh import moves
 from fastmh.compiler.capture import Capture
 from fastmh.core.problem import Problem
+from fastmh.moves._fitted import Fitted
 from fastmh.moves._multiscale import Multiscale
+from fastmh.moves._one_particle import OneParticle
 from fastmh.moves._own import OwnMove
 from fastmh.moves.base import Move
 from fastmh.plan import listed_values
@@ -26,6 +28,9 @@ HEAVY_DATA = 2000
 FEW_COORDINATES = 4
 # A `Proposal` copies states out of the lanes and back, which for larger ones costs more than lanes gain.
 MOST_PROPOSED_IN_LANES = 16
+# A fit takes the sixth power of the coordinates in time: for this many, as long as 50 calls of a millisecond.
+MOST_FITTED = 30
+MOST_DIMENSIONS = 4  # of a particle
 SCATTERED_STATES = 128
 # An annealing ends this far below the differences between good states, so that it also polishes the best.
 COLDEST = 1e-7
@@ -58,9 +63,12 @@ def plan_function(problem: Problem) -> Plan:
         chains, lanes = _chains_and_lanes(problem, energy)
         temperature_range = functools.partial(_temperature_range, energy, starts[0])
     chosen = given or _default_moves(energy)
+    if not given and _has_particles(energy):
+        chosen.append(OneParticle())
     # It judges by the spread of states at a fixed temperature, which an annealing does not have.
     if not given and not problem.annealing:
-        chosen.append(Multiscale())
+        fits = energy.compiled.route == "python" and energy.size <= MOST_FITTED
+        chosen += [Fitted(), Multiscale()] if fits else [Multiscale()]
     if not given and (note := _lost_gradient(energy)):
         system = functools.partial(_with_note, system, note)
     first_round, swap_interval = _pace(chosen, energy)
@@ -131,6 +139,14 @@ def _with_note(make_system: Callable[..., Any], note: str, *args: Any, **keyword
     system = make_system(*args, **keywords)
     system.facts.notes.append(note)
     return system
+
+
+def _has_particles(energy: Energy) -> bool:
+    """Whether the state looks like positions, and no default move changes a few coordinates alone."""
+    if len(energy.shape) != 2 or energy.shape[0] < 2 or energy.shape[1] > MOST_DIMENSIONS:
+        return False
+    recorded = energy.compiled.recorded
+    return energy.size > FEW_COORDINATES and not (recorded and recorded.local(energy.size))
 
 
 def _temperature_range(energy: Energy, start: np.ndarray) -> tuple[float, float]:

@@ -5,7 +5,9 @@ import itertools
 import numpy as np
 
 from fastmh import moves
+from fastmh.moves._fitted import Fitted
 from fastmh.moves._multiscale import Multiscale
+from fastmh.moves._one_particle import OneParticle
 from fastmh.moves._well_jumps import WellJumps
 from tests.harness import Case
 
@@ -45,6 +47,14 @@ class ManyScales(Multiscale):
     starts_awake = True
 
 
+class FittedAtOnce(Fitted):
+    starts_awake = True
+
+
+def wells_in_rows(x):
+    return wells(x.ravel())
+
+
 def open_chain(s):
     return -np.sum(s[1:] * s[:-1]) - 0.3 * np.sum(s)
 
@@ -73,7 +83,7 @@ def on_wells(name, size=3, draws=20_000, **arguments):
     return Case(
         name,
         lambda: {"target": wells, "start": np.zeros(size), **arguments},
-        lambda temperature: {"energy": wells_energy(size, temperature), "states": 0.0},
+        lambda temperature: {"energy": wells_energy(np.prod(size), temperature), "states": 0.0},
         draws=draws,
         cap=0.03,
     )
@@ -115,6 +125,9 @@ CASES = [
     on_slope("many scales at a bound", draws=60_000, move=ManyScales()),
     on_wells("jumps between wells", move=[WellJumps(*JUMPS), moves.RandomWalk(0.3)]),
     on_wells("jumps of one chain", draws=300_000, move=[WellJumps(*JUMPS), moves.RandomWalk(0.3)], chains=1),
+    on_wells("steps from a fit", move=[moves.RandomWalk(), FittedAtOnce()]),
+    on_slope("bounded steps from a fit, for one chain", draws=200_000, move=FittedAtOnce(), chains=1),
+    on_wells("one particle", size=(3, 2), draws=60_000, target=wells_in_rows, move=OneParticle()),
     on_wells("trajectories", move=moves.Hamiltonian()),
     on_wells("trajectories of one chain", draws=60_000, move=moves.Hamiltonian(), chains=1),
     on_gaussian("correlated trajectories", move=moves.Hamiltonian()),

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 # Workers are started once slow calls have taken this long, and this long for each number of their data.
 # Starting costs this process about a tenth of that.
 PATIENCE_SECONDS, SECONDS_PER_NUMBER = 0.3, 1e-7
+FEWEST_SHARED = 16  # of a batch of calls, since setting couriers to work takes as long as a few
 
 Failure = tuple[BaseException, int]  # what a group raised, and its number
 _crew: contextvars.ContextVar["Crew | None"] = contextvars.ContextVar("crew", default=None)
@@ -213,9 +214,31 @@ def each_group(groups: int, advance: Callable[[int], Any]) -> Failure | None:
     crew = _crew.get()
     if crew and (launch := crew.ready()):
         return crew.share_out(launch, groups, advance)
+    return _in_turn(groups, advance)
+
+
+def _in_turn(groups: int, advance: Callable[[int], Any]) -> Failure | None:
     for group in range(groups):
         try:
             advance(group)
         except Exception as error:
             return error, group
     return None
+
+
+def values_at(function: PythonFunction, states: np.ndarray) -> np.ndarray:
+    """The one number that it gives for each of these states, which no chain is in. A failure gives NaN."""
+    values, used = np.empty((len(states), 1)), np.ones(1, bool)
+
+    def find(index: int) -> None:
+        function.spare_time.check()
+        function.caller(used, ~used, values[index], states[index, ..., None])()
+
+    share = each_group if len(states) >= FEWEST_SHARED else _in_turn
+    try:
+        failure = share(len(states), find)
+    except Repeat:
+        failure = _in_turn(len(states), find)
+    if failure:
+        raise failure[0]
+    return values[:, 0]

@@ -64,7 +64,7 @@ class ScaleTuner(Tuner):
         ]
         self._heavy = np.where(np.isfinite(self._low) | np.isfinite(self._high), HEAVY_BESIDE_BOUND, HEAVY)
         self._chance = 1 + SCATTER * math.sqrt(2 * math.log(size * system.problem.shown or 1))
-        self._few = FEW_TURNS[len(mover.before) > 1]
+        self._few = FEW_TURNS[any(each.name == "Hamiltonian" for each in mover.before)]
         self.watch = {"states": system.shaped(system.x), "energy": system.energy}
         self.memory = {
             "steps": np.zeros(1),

@@ -89,7 +89,7 @@ class StepMatrix(Tuner):
             ]
             samples = samples - centres[np.argmin(distances, axis=0)]
         whitened = self._whiten(samples)
-        if not self._drifts(window):
+        if not self.drifts(window):
             return whitened
         # A hop to the next period says nothing of the target's shape. But a soft mode may span a period
         # without any hop, and then wrapping would add jumps instead of removing them.
@@ -102,7 +102,7 @@ class StepMatrix(Tuner):
         triples = zip(self.memory["factor"], samples, self.memory["correlated"], strict=True)
         return [shape.whiten(*triple) for triple in triples]
 
-    def _drifts(self, window: Window) -> bool:
+    def drifts(self, window: Window) -> bool:
         """Whether chains have gone far in this window, and there are free directions for them to go in."""
         samples, wandering = window.samples["states"], self.system.wandering
         travels = np.abs(samples[:, :, -1] - samples[:, :, 0]).reshape(*samples.shape[:2], -1)
@@ -111,7 +111,7 @@ class StepMatrix(Tuner):
 
     def confined(self, window: Window, whitened: list[np.ndarray]) -> list[np.ndarray]:
         """Whitened states without their parts along flat directions, which have no width to measure."""
-        if not self._drifts(window) or not self.system.wandering.freedom.flat:
+        if not self.drifts(window) or not self.system.wandering.freedom.flat:
             return whitened
         freedom, found = self.system.wandering.freedom, []
         flat = freedom.vectors(freedom.flat)

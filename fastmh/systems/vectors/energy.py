@@ -1,6 +1,5 @@
 """A user's target as a compiled energy, with its starts and bounds checked."""
 
-import contextlib
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +11,7 @@ from fastmh.backend.kernel import attempt, kernel
 from fastmh.backend.routine import Routine
 from fastmh.compiler.clone import call_quietly
 from fastmh.compiler.compile import Bench, Compiled, as_given
+from fastmh.compiler.python_route.crew import values_at
 from fastmh.compiler.user import require_signature
 from fastmh.core.problem import Problem
 from fastmh.errors import EnergyError
@@ -107,6 +107,7 @@ class Energy:
             # Python is slow. The compiled energy refuses any later start, with a plainer message.
             self._require_in_range(starts[: 1 if further else MANY_CHAINS], further)
         self._bench: Any = None
+        self.freedoms: dict[tuple[float, bytes], Any] = {}  # see `Wandering.freedom`
         # Roughly, in vector operations: choices that weigh costs go by this, since they may not use timings.
         recorded = self.compiled.recorded
         self.cost = 4 * self.size + (recorded.values.cost if recorded else UNKNOWN_COST * self.size)
@@ -146,23 +147,19 @@ class Energy:
 
     def at(self, states: np.ndarray) -> np.ndarray:
         """The energies of (n, size) states that no chain is in. Where the function fails they are NaN."""
+        energies = np.full(len(states), math.inf)
+        allowed = np.flatnonzero(self.allows(states.reshape(-1, *self.shape)))
+        chosen = np.ascontiguousarray(states[allowed], float)
+        if self.compiled.route == "python":
+            energies[allowed] = values_at(self.compiled.in_python, chosen.reshape(-1, *self.shape))
+            return energies
         lanes = self.compiled.lanes if self.compiled.route == "recorded" else 1
         if self._bench is None:
             inputs = Bench().scratch((*self.shape, lanes))
             routine, output = self.compiled.bind([inputs], Bench(), lanes)
             self._bench = routine, np.asarray(inputs).reshape(-1), np.asarray(output).reshape(-1)
         routine, inputs, output = self._bench
-        energies = np.full(len(states), math.inf)
-        allowed = np.flatnonzero(self.allows(states.reshape(-1, *self.shape)))
-        chosen, found = np.ascontiguousarray(states[allowed], float), np.full(len(allowed), math.nan)
-        if self.compiled.route != "python":
-            _evaluate(
-                BatchArgs(states=chosen, energies=found, evaluate=routine, inputs=inputs, output=output)
-            )()
-        for index, inputs[:] in enumerate(chosen if self.compiled.route == "python" else ()):
-            self.compiled.in_python.spare_time.check()
-            with contextlib.suppress(Exception), np.errstate(all="ignore"):
-                routine()
-                found[index] = output[0]
+        found = np.full(len(allowed), math.nan)
+        _evaluate(BatchArgs(states=chosen, energies=found, evaluate=routine, inputs=inputs, output=output))()
         energies[allowed] = found
         return energies

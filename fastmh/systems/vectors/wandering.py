@@ -71,7 +71,11 @@ class Wandering:
     @functools.cached_property
     def freedom(self) -> Freedom:
         """What is free around the start. It follows from the arguments alone."""
-        return Freedom(self._probe(self._origin))
+        # Scouts have a system of their own, and would ask the same.
+        known, key = self._energy.freedoms, (self._coldest, self._origin.tobytes())
+        if key not in known:
+            known[key] = Freedom(self._probe(self._origin))
+        return known[key]
 
     def limit_steps(self, steps: np.ndarray) -> np.ndarray:
         """Steps (temperature, ...), shortened where a longer one would only lose digits."""
