@@ -17,42 +17,49 @@ def coefficients(size: int) -> int:
 
 
 def _quadratic(white: np.ndarray, energies: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-    """The Gaussian whose energy is nearest to these: its mean and covariance, and the mean squared misfit."""
+    """The quadratic nearest to these energies: its slopes at 0, curvatures and mean squared misfit."""
     size = white.shape[1]
     rows, columns = np.triu_indices(size)
     terms = np.column_stack([np.ones(len(white)), white, white[:, rows] * white[:, columns]])
     found = linalg.cho_solve(linalg.cho_factor(terms.T @ terms), terms.T @ energies)
     half = np.zeros((size, size))
     half[rows, columns] = found[size + 1 :]
-    covariance = linalg.cho_solve(linalg.cho_factor(half + half.T), np.eye(size))
-    return -covariance @ found[1 : size + 1], covariance, float(np.mean((terms @ found - energies) ** 2))
+    return found[1 : size + 1], half + half.T, float(np.mean((terms @ found - energies) ** 2))
 
 
-def fit_gaussian(states: np.ndarray, energies: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+def fit_gaussian(
+    states: np.ndarray, energies: np.ndarray, chains: int
+) -> tuple[np.ndarray, np.ndarray] | None:
     """A mean and a covariance's Cholesky factor, if these (state, coordinate) and E/T are enough for that.
 
-    If the target is nearly Gaussian, a few hundred energies fix it better than the spread of 100,000 states
-    would. Otherwise the spread is the safer guide.
+    The rows come from the chains in turn. If the target is nearly Gaussian, a few hundred energies fix it
+    far better than the spread of their states does. Otherwise the spread is the safer guide.
     """
-    size, middle = states.shape[1], np.median(energies)
-    arrived = energies < middle + STRAGGLING + 3 * np.sqrt(size / 2)
-    states, energies = states[arrived], energies[arrived] - middle
-    distinct = len(np.unique(states[:, 0]))
+    size, energies = states.shape[1], energies - np.median(energies)
+    arrived = energies < STRAGGLING + 3 * np.sqrt(size / 2)
+    distinct = len(np.unique(states[arrived, 0]))
     if distinct < PER_COORDINATE * (size + 2):
         return None
-    centre = states.mean(0)
+    centre = states[arrived].mean(0)
     try:
-        factor = np.linalg.cholesky(np.atleast_2d(np.cov(states.T)))
-    except np.linalg.LinAlgError:
+        factor = linalg.cholesky(np.atleast_2d(np.cov(states[arrived].T)), lower=True)
+    except (np.linalg.LinAlgError, ValueError):
         return None
     if distinct < PER_COEFFICIENT * coefficients(size):
         return centre, factor
     white = linalg.solve_triangular(factor, (states - centre).T, lower=True).T
     try:
-        mean, covariance, misfit = _quadratic(white, energies)
-    except np.linalg.LinAlgError:
+        slopes, curvatures, misfit = _quadratic(white[arrived], energies[arrived])
+    except (np.linalg.LinAlgError, ValueError):
         return centre, factor
-    misfit /= 1 - coefficients(size) / distinct
-    trust = 1 / (1 + (misfit / (EVEN_MISFIT * size)) ** 2)
-    blend = trust * covariance + (1 - trust) * np.eye(size)
-    return centre + trust * factor @ mean, factor @ np.linalg.cholesky(blend)
+    precisions, axes = np.linalg.eigh(curvatures)
+    variances, shifts = 1 / precisions, -(slopes @ axes) / precisions
+
+    # Energies say nothing of a wall, so along each axis they may only correct what chance did to the spread.
+    jumps = (white[chains:] - white[:-chains])[arrived[chains:] & arrived[:-chains]]
+    independent = arrived.sum() * np.mean(jumps**2) / 4
+    widest, furthest = (1 + 1.5 * np.sqrt(size / independent)) ** 2, 4 / np.sqrt(independent)
+    plausible = (variances > 0) & (variances < widest) & (np.abs(shifts) < furthest)
+    trust = 1 / (1 + (misfit / (1 - coefficients(size) / distinct) / (EVEN_MISFIT * size)) ** 2)
+    variances, shifts = np.where(plausible, [1 + trust * (variances - 1), trust * shifts], [[1], [0]])
+    return centre + factor @ axes @ shifts, factor @ np.linalg.cholesky(axes * variances @ axes.T)

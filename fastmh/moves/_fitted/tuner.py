@@ -77,7 +77,7 @@ class FitTuner(Tuner):
         memory["drifts"] |= isinstance(self._walk, StepMatrix) and self._walk.drifts(window)
         if self.is_awake:
             self._judge(window)
-        fits = [fit_gaussian(each[:, :-1], each[:, -1]) for each in self._recent(window)]
+        fits = [fit_gaussian(each[:, :-1], each[:, -1], window.chains) for each in self._recent(window)]
         if memory["drifts"][0]:
             memory["awake"][...] = False
         elif all(fits):
