@@ -255,7 +255,8 @@ def _splev(x: Any, tck: Any, *, ext: Any = 0) -> Any:
     numbers = None if is_symbolic(tck) else _pieces(UnivariateSpline._from_tck(tck, int(ext)))
     if numbers is None or numbers[1].ndim != 2:
         raise NotRecordable("the spline that it gives `splev` depends on the state, or is a curve")
-    return _evaluate(*numbers, x)
+    edges, coefficients, beyond, below, above = numbers
+    return _evaluate(edges, coefficients, beyond, below, above, x)
 
 
 @helper
@@ -271,7 +272,7 @@ def _de_boor(x: Any, knots: Any, coefficients: Any, degree: int, ext: int) -> An
             if ext == 1:
                 continue
             at = min(max(at, knots[degree]), knots[count])
-        first = min(max(np.searchsorted(knots, at, "right") - 1, degree), count - 1) - degree
+        first = min(max(int(np.searchsorted(knots, at, "right")) - 1, degree), count - 1) - degree
         for j in range(degree + 1):
             work[j] = coefficients[first + j]
         for level in range(1, degree + 1):

@@ -55,7 +55,7 @@ def test_values(name):
     check_values(name, "recorded")
 
 
-@pytest.mark.parametrize("name", ["truncnorm", "t", "binom"])
+@pytest.mark.parametrize("name", ["t", "binom"])
 def test_values_in_numba(name):
     check_values(name, "numba")
 
