@@ -1,20 +1,21 @@
 """Machine code for a program: its value, its gradient, or the terms of one coordinate."""
 
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils
 
 from fastmh.backend import machine
 from fastmh.backend.routine import Routine
 from fastmh.backend.table import WORD, Blocked, Entry, entry, read_word
-from fastmh.compiler.loops import Column, Effect, Program, Run
+from fastmh.compiler.emitting import Loops, Variable
+from fastmh.compiler.loops import Column, Program, Run
+from fastmh.compiler.matrices import Matrix
 from fastmh.compiler.operations import add_all
+from fastmh.compiler.statements import Effect
 from fastmh.compiler.templates import CONSTANT, SLOT, backward, forward, selects, sources_of
-from fastmh.simd.value import Value, constant
+from fastmh.simd.value import Value
 from fastmh.simd.vector import Memory
 
 # Short terms are summed several at a time, so that each addition need not wait for the last.
@@ -34,49 +35,18 @@ class _Builder(ir.IRBuilder):
         return super().fmul(lhs, rhs, name, flags)
 
 
-class _Total:
-    """A running sum in a register."""
-
-    def __init__(self, zero: Value) -> None:
-        self._zero, self._cell = zero, cgutils.alloca_once(zero.builder, zero.ir.type)
-        zero.builder.store(zero.ir, self._cell)
-
-    def value(self) -> Value:
-        return self._zero.wrap(self._zero.builder.load(self._cell))
-
-    def add(self, term: Value) -> None:
-        # Reordering the sum is what lets a single chain's loop be vectorised.
-        builder = term.builder
-        builder.store(builder.fadd(self.value().ir, term.ir, flags=("reassoc", "contract")), self._cell)
-
-
-class _Emitter:
+class _Emitter(Loops):
     def __init__(self, program: Program, lanes: int, builder: Any, arrays: Sequence[Any]) -> None:
-        self.program, self.lanes, self.builder = program, lanes, builder
+        super().__init__(builder, lanes)
+        self.program = program
         self.indices = Memory(builder, builder.bitcast(arrays[0], ir.IntType(32).as_pointer()), np.int32)
-        self.constants, self.slots, self.adjoints, self.output, *self.inputs = (
+        self.constants, self.slots, self.adjoints, self.work, self.output, *self.inputs = (
             Memory(builder, each, float) for each in arrays[1:]
         )
-        self.zero = constant(builder, 0.0, float, lanes)
-
-    def integer(self, number: "int | Value") -> Value:
-        return number if isinstance(number, Value) else constant(self.builder, number, np.int64)
-
-    @contextlib.contextmanager
-    def loop(self, start: "int | Value", stop: "int | Value", stride: int = 1) -> Iterator[Value]:
-        ends = (self.integer(each).ir for each in (start, stop, stride))
-        with cgutils.for_range_slice(self.builder, *ends) as (index, _):
-            yield Value(self.builder, index, np.int64)
 
     def at(self, column: Column, k: "int | Value") -> Value:
         index = self.integer(k) * column.stride + column.start
         return self.indices.load(index, 1).astype(np.int64) if column.tabled else index
-
-    def get(self, array: Memory, row: "int | Value") -> Value:
-        return array.load(row * self.lanes, self.lanes)
-
-    def put(self, array: Memory, row: "int | Value", value: Value) -> None:
-        array.store(row * self.lanes, value)
 
     def clear(self, array: Memory, rows: int) -> None:
         with self.loop(0, rows) as row:
@@ -92,7 +62,7 @@ class _Emitter:
         return forward(run.template, leaves, lone=self.lanes == 1 and run.count == 1)
 
     def segment_sum(self, run: Run, segment: Value, unroll: bool) -> Value:
-        start, stop, total = self.at(run.edges, segment), self.at(run.edges, segment + 1), _Total(self.zero)
+        start, stop, total = self.at(run.edges, segment), self.at(run.edges, segment + 1), Variable(self.zero)
         width = min(MOST_UNROLLING, UNROLLED_STEPS // len(run.template)) if unroll and self.lanes > 1 else 1
         if width > 1:
             width = 1 << (width.bit_length() - 1)
@@ -104,12 +74,32 @@ class _Emitter:
             total.add(self.compute(run, k)[-1])
         return total.value()
 
+    def matrices(self, run: Run, reverse: bool) -> None:
+        operation, work = run.matrices, Matrix(self, self.work, 0, 1)
+        assert operation is not None
+        with self.loop(0, run.count) as step:
+            k = (run.count - 1) - step if reverse else step
+            values, adjoints = [], []
+            for source, column, (_, width) in zip(
+                [*sources_of(run.template), SLOT], [*run.leaves, run.targets], operation.shapes, strict=True
+            ):
+                shared, start = source == CONSTANT, self.at(column, k)
+                values.append(Matrix(self, self.constants if shared else self.slots, start, width, 1, shared))
+                adjoints.append(None if shared else Matrix(self, self.adjoints, start, width))
+            if reverse:
+                operation.backward(work, *values, *adjoints)
+            else:
+                operation.forward(work, *values)
+
     def values(self, n: Value) -> None:
         self.clear(self.slots, self.program.sums)
         for run in self.program.runs:
-            if run.effect in (Effect.ADD, Effect.SUBTRACT):
+            if run.sizes:
+                self.matrices(run, False)
+            elif run.effect in (Effect.ADD, Effect.SUBTRACT):
                 with self.loop(0, run.segments) as segment:
-                    total = self.segment_sum(run, segment, True)
+                    single = run.segments == run.count
+                    total = self.compute(run, segment)[-1] if single else self.segment_sum(run, segment, True)
                     target = self.at(run.segment_targets, segment)
                     before = self.get(self.slots, target)
                     self.put(self.slots, target, before + (total if run.effect is Effect.ADD else -total))
@@ -124,12 +114,15 @@ class _Emitter:
         self.clear(self.output, size)
         guarded = any(selects(run.template) for run in self.program.runs)
         for run in reversed(self.program.runs):
-            self.reverse(run, guarded)
+            if run.sizes:
+                self.matrices(run, True)
+            else:
+                self.reverse(run, guarded)
 
     def reverse(self, run: Run, guarded: bool) -> None:
         places = [self.adjoints if source == SLOT else self.output for source in sources_of(run.template)]
         # A leaf that every statement shares gathers its adjoint in a register.
-        totals = {leaf: _Total(self.zero) for leaf, column in enumerate(run.leaves) if column.stride == 0}
+        totals = {leaf: Variable(self.zero) for leaf, column in enumerate(run.leaves) if column.stride == 0}
         gathered = set()
 
         def gain(leaf: int, k: "int | Value", adjoint: Value) -> None:
@@ -199,9 +192,10 @@ def routine_for(
     }
     slots = scratch((max(1, program.slots), lanes))
     adjoints = scratch((max(1, program.slots) if what == "gradient" else 1, lanes))
+    work = scratch((max(1, program.work), lanes))
     entries = [
         entry(array)
-        for array in (program.index_table, program.constants(data), slots, adjoints, output, *inputs)
+        for array in (program.index_table, program.constants(data), slots, adjoints, work, output, *inputs)
     ]
     key = f"{what}:{program.key}:{lanes}:{size}:{len(inputs)}"
     code = machine.address_of(key, lambda: _compile(program, lanes, len(entries), bodies[what]))

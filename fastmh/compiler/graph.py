@@ -1,5 +1,6 @@
 """Symbols: floats that write what is done to them into a graph."""
 
+import hashlib
 import math
 from collections.abc import Callable
 from typing import Any
@@ -10,8 +11,30 @@ from fastmh.compiler.operations import OPERATIONS
 
 # A node is (operation, *operand nodes), or a leaf: ("input", array, index), ("data", index) or
 # ("literal", value, occurrence). A node is known by its place in the list, and comes after its operands.
+#
+# A node may also be a flat array, and then has a count; that of a single number is 0. The leaves of this kind
+# are ("inputs", array, count), ("dataset", count) and ("literals", Table, count). An operation acts on each
+# element of arrays of one count, and on single numbers. Those in LAID_OUT do more. Their first operand is a
+# leaf ("layout", details, count), where the count is their own, and the details are:
+#   gather   a Table with, for each element, its source's place among the other operands, and its index there
+#   element  the index of one element of the source
+#   stack    None: the elements are the other operands
+#   sums     a Table of the edges of the source's segments, and whether NumPy adds those up pairwise
+#   fold     an operation and a Table of pairs: the source is continued by the result for each pair of earlier
+#            elements, which makes running totals and trees
+#   MATRICES the sizes, as `matrices.py` reads them
 Node = tuple[Any, ...]
-LEAVES = frozenset({"input", "data", "literal"})
+ARRAY_LEAVES = frozenset({"inputs", "dataset", "literals"})
+SIZED = ARRAY_LEAVES | {"layout"}
+# A "slot" leaf, (kind, node, index), reads what an earlier loop has stored.
+LEAVES = SIZED | {"input", "data", "literal", "slot"}
+MATRICES = frozenset({"product", "cholesky", "substitute", "solve", "slogdet"})
+LAID_OUT = MATRICES | {"gather", "element", "stack", "sums", "fold"}
+INDEX_BITS = 27  # of an element's index, below its source
+# These bound the memory that a recording takes: the elements of one array, and of all tables.
+MOST_ELEMENTS, MOST_TABLED = 2**25, 2**27
+# A graph this small goes inside a kernel, which has no place for arrays.
+INLINED_NODES = 2000
 NUMBERS: tuple[Any, ...] = (float, int, np.floating, np.integer, np.bool_)
 CONDITIONS = frozenset(name for name, operation in OPERATIONS.items() if operation.truth)
 MOST_DECISIONS = 512
@@ -25,6 +48,39 @@ class TooLarge(NotRecordable):
     """There are too many nodes or branches."""
 
 
+class Table:
+    """An array in a node. Equal ones make the same node."""
+
+    def __init__(self, values: np.ndarray) -> None:
+        self.values = np.ascontiguousarray(values)
+        self._bits = self.values.reshape(-1).view(np.int64)
+        self._hash = hash(self._bits[:: 1 + self._bits.size // 61].tobytes())
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Table) and np.array_equal(self._bits, other._bits)
+
+    def __repr__(self) -> str:
+        return f"Table({hashlib.sha1(self._bits.data).hexdigest()})"
+
+
+def count_of(node: Node, counts: list[int]) -> int:
+    if node[0] in LEAVES:
+        return node[-1] if node[0] in SIZED else 0
+    return counts[node[1]] if node[0] in LAID_OUT else max([counts[operand] for operand in node[1:]])
+
+
+def counts_of(nodes: list[Node]) -> list[int]:
+    if not any(node[0] in SIZED for node in nodes):
+        return [0] * len(nodes)
+    counts: list[int] = []
+    for node in nodes:
+        counts.append(count_of(node, counts))
+    return counts
+
+
 class Graph:
     """Nodes in the order in which they were made; the same node is never made twice.
 
@@ -34,7 +90,10 @@ class Graph:
 
     def __init__(self, most_nodes: int, verbatim: bool = False) -> None:
         self.nodes: list[Node] = []
-        self.most_nodes, self.verbatim = most_nodes, verbatim
+        self.counts: list[int] = []
+        self.varying: list[bool] = []
+        self.most_nodes, self.verbatim, self._tabled = most_nodes, verbatim, 0
+        self.has_arrays = most_nodes > INLINED_NODES
         self._numbers: dict[Node, int] = {}
         self.begin([])
 
@@ -50,8 +109,26 @@ class Graph:
             number = self._numbers[node] = len(self.nodes)
             if number >= self.most_nodes:
                 raise TooLarge
+            count, varying = count_of(node, self.counts), self.varying
             self.nodes.append(node)
+            self.counts.append(count)
+            if node[0] in LEAVES:
+                varying.append(node[0] in ("input", "inputs"))
+                self._tabled += count
+                if count > MOST_ELEMENTS or self._tabled > MOST_TABLED:
+                    raise TooLarge
+            else:
+                varying.append(any(map(varying.__getitem__, node[1:])))
         return number
+
+    def laid_out(self, operation: str, details: Any, count: int, *operands: int) -> int:
+        return self.add((operation, self.add(("layout", details, count)), *operands))
+
+    def take(self, source: int, indices: np.ndarray) -> int:
+        return self.laid_out("gather", Table(indices.ravel()), indices.size, source)
+
+    def symbol(self, number: int) -> "Symbol":
+        return Symbol(self, number, self.varying[number])
 
     def literal(self, value: Any) -> int:
         # Equal constants get a node each. Otherwise the graph's shape, and so its code, would depend on
@@ -77,6 +154,8 @@ class Graph:
         """Which way an `if` goes in this run."""
         if not condition.varies:
             raise NotRecordable("it branches on data, which is better recorded as numbers")
+        if self.counts[condition.number]:
+            raise NotRecordable("it branches on each element of an array")
         depth = len(self.decisions)
         if depth >= MOST_DECISIONS:
             raise TooLarge
@@ -116,7 +195,7 @@ def _binary(operation: str, neutral: float | None = None, reflected: bool = Fals
 
 def _logical(operation: str) -> Any:
     def method(self: "Symbol", *others: Any) -> Any:
-        if any(isinstance(other, np.ndarray) for other in others):
+        if any(hasattr(other, "__len__") for other in others):
             return NotImplemented
         if not all(map(is_boolean, (self, *others))):
             raise NotRecordable("it does bitwise arithmetic")
@@ -130,7 +209,10 @@ def _refuse(self: "Symbol", *others: Any) -> Any:
 
 
 class Symbol:
-    """`varies` says whether it depends on the inputs, and not only on data."""
+    """`varies` says whether it depends on the inputs, and not only on data.
+
+    The user's function sees only symbols of single numbers. One of an array's node acts on every element.
+    """
 
     __slots__ = ("graph", "number", "varies")
     shape, ndim, size, dtype = (), 0, 1, np.dtype(float)
@@ -182,7 +264,7 @@ class Symbol:
 
     def __pow__(self, exponent: Any) -> Any:
         if type(exponent) is Symbol:
-            if not exponent.varies:
+            if not exponent.varies and self.graph.nodes[exponent.number][0] != "literals":
                 raise NotRecordable("its exponent is data, which is better recorded as a number")
             return self.graph.apply("power", self, exponent)
         if not isinstance(exponent, NUMBERS):

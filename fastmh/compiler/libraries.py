@@ -10,26 +10,22 @@ from typing import Any
 import numba
 import numpy as np
 
+from fastmh.compiler.arrays import FEWEST_ELEMENTS, MOST_OBJECTS, Symbols, as_symbols
 from fastmh.compiler.clone import ModuleView
-from fastmh.compiler.complex import Complex, ComplexType, as_complex, cmath_version, is_complex
-from fastmh.compiler.graph import NotRecordable, Symbol, TooLarge, choose, is_boolean
+from fastmh.compiler.complex import Complex, ComplexType, cmath_version
+from fastmh.compiler.fourier import TRANSFORMS
+from fastmh.compiler.graph import NotRecordable, Symbol, TooLarge, choose
+from fastmh.compiler.linalg import SCIPY_FUNCTIONS
+from fastmh.compiler.moving import CONVERTERS, CREATORS, convert, create, full, numbers, roomy
+from fastmh.compiler.reductions import segment_sums
 from fastmh.compiler.scipy import recording
-from fastmh.compiler.symbolic import (
-    LARGEST_ARRAY,
-    ORDERING,
-    UFUNCS,
-    adopt,
-    as_number,
-    as_objects,
-    is_symbolic,
-)
+from fastmh.compiler.symbolic import ORDERING, UFUNCS, adopt, as_number, as_objects, is_symbolic
 
 _MATH_NAMES = {"pow": "power", "lgamma": "gammaln", "atan2": "arctan2", "remainder": "nearest_remainder"} | {
     f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")
 }
-_MODULES = ("numpy", "numpy.linalg", "math", "cmath", "numba", "scipy", *recording.MODULES)
-_CREATORS = (np.zeros, np.ones, np.empty, np.zeros_like, np.ones_like, np.empty_like)
-_CONVERTERS = (np.array, np.asarray, np.asanyarray, np.ascontiguousarray)
+_MODULES: tuple[str, ...] = ("numpy", "numpy.linalg", "math", "cmath", "numba", "scipy", *recording.MODULES)
+_MODULES += ("numpy.fft", "scipy.fft", "scipy.linalg")
 
 
 def _when_symbolic(plain: Callable[..., Any], symbolic: Callable[..., Any]) -> Callable[..., Any]:
@@ -67,14 +63,22 @@ def _quantifier(plain: Callable[..., Any], symbolic: Callable[..., Any]) -> Call
 
 
 def _isinstance(value: Any, kinds: Any) -> bool:
-    return isinstance(np.float64(0) if type(value) is Symbol else value, kinds)
+    plain = np.float64(0) if type(value) is Symbol else value.cells if type(value) is Symbols else value
+    return isinstance(plain, kinds)
 
 
 def _range(*ends: Any) -> range:
     """A long loop is meant for numba, and would take Python minutes even if it made no nodes."""
-    if len(numbers := range(*ends)) > LARGEST_ARRAY:
+    if len(steps := range(*ends)) > MOST_OBJECTS:
         raise TooLarge
-    return numbers
+    return steps
+
+
+def _sum(values: Any, start: Any = 0) -> Any:
+    if type(values) is Symbols and values.ndim == 1 and len(values) >= FEWEST_ELEMENTS and values.is_symbolic:
+        terms = as_symbols(np.append(start, values)) if is_symbolic(start) or start else values
+        return segment_sums(terms, np.array([0, len(terms)]))[0] + 0
+    return sum(values, start)
 
 
 def _print(*args: Any, **keywords: Any) -> None:
@@ -89,6 +93,7 @@ BUILTINS: dict[str, Any] = {
     "__import__": _import,
     "print": _print,
     "range": _range,
+    "sum": _sum,
     "float": _Float,
     "complex": ComplexType,
     "isinstance": _isinstance,
@@ -99,30 +104,6 @@ BUILTINS: dict[str, Any] = {
 }
 
 
-def _create(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
-    """Arrays of floats are made able to hold symbols. Empty ones hold NaN, so that reading them shows."""
-    if args and type(args[0]) is Complex:
-        args = (np.zeros(args[0].shape, complex), *args[1:])
-    made = function(*args, **keywords)
-    if made.dtype == complex:
-        return Complex(_create(function, made.real if "like" in function.__name__ else made.shape), 0.0)
-    if made.dtype not in (float, object):
-        return made
-    if made.dtype == object and args and any(map(is_boolean, np.ravel(as_objects(args[0])))):
-        raise NotRecordable("it makes an array like one of booleans")
-    value = math.nan if "empty" in function.__name__ else float("ones" in function.__name__)
-    return adopt(as_objects(np.full(made.shape, value)))
-
-
-def _convert(function: Callable[..., Any], values: Any, dtype: Any = None, **keywords: Any) -> Any:
-    if is_symbolic(values) and is_complex(values):
-        return as_complex(values).copy() if function is np.array else as_complex(values)
-    if not is_symbolic(values):
-        return adopt(function(values, dtype, **keywords))
-    converted = adopt(function(values, object, **keywords))
-    return converted if dtype is None or np.dtype(dtype) in (float, object) else converted.astype(dtype)
-
-
 def _holds_scalars(values: list[Any]) -> bool:
     return any(type(each) in (Symbol, Complex) and not each.shape for each in values)
 
@@ -130,9 +111,10 @@ def _holds_scalars(values: list[Any]) -> bool:
 def _call_numpy(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
     # NumPy does not look inside lists for our overrides.
     inner = [
-        _convert(np.asarray, arg) if type(arg) is list and _holds_scalars(arg) else adopt(arg) for arg in args
+        convert(np.asarray, arg) if type(arg) is list and _holds_scalars(arg) else adopt(arg) for arg in args
     ]
-    return adopt(function(*inner, **keywords))
+    made = function(*inner, **keywords)
+    return adopt(made) if any(made is each for each in inner) else roomy(made)
 
 
 def symbolic_version(value: Any) -> Any:
@@ -157,14 +139,22 @@ def symbolic_version(value: Any) -> Any:
         return _range
     if value is np.isscalar:
         return lambda x: type(x) is Symbol or np.isscalar(x)
+    if module.startswith("scipy.linalg") and name in SCIPY_FUNCTIONS:
+        return _when_symbolic(
+            lambda *args, **keywords: value(*numbers(args), **keywords), SCIPY_FUNCTIONS[name]
+        )
+    if module.startswith("scipy.fft.") and name in TRANSFORMS:
+        return _when_symbolic(value, TRANSFORMS[name])
+    if value is np.full:
+        return _when_symbolic(functools.partial(_call_numpy, value), full)
     if module == "math":
         return _when_symbolic(value, _math(name))
     if value is getattr(builtins, name, None):
         return BUILTINS.get(name, value)
-    if any(value is each for each in _CREATORS):
-        return functools.partial(_create, value)
-    if any(value is each for each in _CONVERTERS):
-        return functools.partial(_convert, value)
+    if any(value is each for each in CREATORS):
+        return functools.partial(create, value)
+    if any(value is each for each in CONVERTERS):
+        return functools.partial(convert, value)
     if any(value is each for each in ORDERING):
         return _when_symbolic(functools.partial(_call_numpy, value), ORDERING[value])
     if module.startswith("numpy") and not isinstance(value, type | np.ufunc):

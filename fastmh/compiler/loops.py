@@ -1,31 +1,28 @@
-"""Rolling a graph back into loops, so that the code stays small however many terms there are.
+"""A graph as loops, so that the code stays small however many terms there are.
 
-The graph is cut into *statements*: at values that are used in several places, and at the terms of long sums.
-Each writes or adds to a *slot*, a place in a scratch array. Statements that differ only in their leaves share
-a template, and make a *run*: one loop, over tables of those leaves.
+The graph is cut into `statements`. Those that differ only in their leaves share a template, and make a *run*:
+one loop, over tables of those leaves.
 """
 
-import enum
-import itertools
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from fastmh.backend.table import digest
-from fastmh.compiler.graph import LEAVES, Node, TooLarge
-from fastmh.compiler.operations import EXACT
-from fastmh.compiler.templates import CONSTANT, SLOT, Template, cost_of, sources_of, template_of
-from fastmh.compiler.terms import split_terms, summands, use_counts, without_walls
+from fastmh.compiler.graph import LAID_OUT, MOST_TABLED, Node, TooLarge, counts_of
+from fastmh.compiler.matrices import MATRIX_OPERATIONS, MatrixOperation
+from fastmh.compiler.statements import FEWEST_NODES, Cut, Effect, Expansion, Statement, View
+from fastmh.compiler.templates import CONSTANT, Template, cost_of, sources_of, template_of
+from fastmh.compiler.terms import joined_by_count, split_terms, use_counts, without_walls
 
-# A sum with at least this many terms and nodes becomes a loop; anything smaller is written out.
-FEWEST_TERMS, FEWEST_NODES = 8, 200
 MOST_STEPS = 5000  # in all templates together, which bounds the time to compile
-
-
-class Effect(enum.Enum):
-    SET, ADD, SUBTRACT = "set a slot", "add to a slot", "subtract from a slot"
-    OUTPUT, SEED = "set an output", "start the adjoints"
+MATRIX_STEPS = 50  # what a matrix operation counts for
+MOST_SLOTS = 2**23  # half a gigabyte, in eight lanes
+# Up to this many statements about arrays get a loop each, in which their indices need no table.
+MOST_APART = 4
 
 
 @dataclass(frozen=True)
@@ -51,6 +48,19 @@ class Run:
     segments: int
     edges: Column
     segment_targets: Column
+    sizes: tuple[Any, ...] = ()  # of a matrix operation, for which the columns say where the matrices start
+
+    @property
+    def matrices(self) -> MatrixOperation | None:
+        return MATRIX_OPERATIONS[self.template[-1][0]](*self.sizes) if self.sizes else None
+
+
+def _joined(parts: Sequence[Any], statements: Sequence[Statement], dtype: Any = np.int64) -> np.ndarray:
+    """For each row of these statements, its value. A statement's part may be one value for all its rows."""
+    if not any(statement.rows for statement in statements):
+        return np.array(parts, dtype)
+    pairs = zip(parts, statements, strict=True)
+    return np.concatenate([np.broadcast_to(part, each.rows or 1) for part, each in pairs], dtype=dtype)
 
 
 @dataclass
@@ -60,155 +70,104 @@ class Program:
     runs: list[Run] = field(default_factory=list)
     slots: int = 0
     sums: int = 0  # the first slots, which start at zero
-    indices: list[int] = field(default_factory=list)
-    # Each constant is a literal, or the entry of the data that `from_data` names if that is not -1.
-    literals: list[float] = field(default_factory=list)
-    from_data: list[int] = field(default_factory=list)
+    indices: list[np.ndarray] = field(default_factory=list)
+    literals: list[np.ndarray] = field(default_factory=list)
+    # The places among the literals that entries of the data take, and those entries.
+    from_data: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
+    _indices: int = 0  # how many there are so far
+    _constants: int = 0
 
     def finish(self) -> "Program":
-        if sum(len(run.template) for run in self.runs) > MOST_STEPS:
+        steps = sum(MATRIX_STEPS if run.sizes else len(run.template) for run in self.runs)
+        if steps > MOST_STEPS or self.slots > MOST_SLOTS:
             raise TooLarge
-        self.cost = sum(run.count * cost_of(run.template) for run in self.runs)
+        self.cost = sum(
+            run.count * (run.matrices.cost if run.matrices else cost_of(run.template)) for run in self.runs
+        )
+        self.work = max((run.matrices.work for run in self.runs if run.matrices), default=0)
         self.key = digest(repr((self.runs, self.slots, self.sums)))
-        self.index_table = np.array(self.indices, np.int32)
-        self._literals, self._from_data = np.array(self.literals, float), np.array(self.from_data, int)
+        self.index_table = np.concatenate([np.zeros(0, np.int32), *self.indices])
+        self._literals = np.concatenate([[], *self.literals])
+        self.indices, self.literals = [], []
         return self
 
     def constants(self, data: np.ndarray) -> np.ndarray:
-        return np.where(self._from_data < 0, self._literals, np.append(data, 0.0)[self._from_data])
+        constants = self._literals.copy() if self.from_data else self._literals
+        for places, entries in self.from_data:
+            constants[places] = data[entries]
+        return constants
 
-    def column(self, values: list[int]) -> Column:
-        stride = values[1] - values[0] if len(values) > 1 else 0
-        if all(second - first == stride for first, second in itertools.pairwise(values)):
-            return Column(values[0], stride)
-        self.indices += values
-        return Column(len(self.indices) - len(values), 1, tabled=True)
+    def column(self, values: Any) -> Column:
+        stride = int(values[1] - values[0]) if len(values) > 1 else 0
+        if len(values) < 3 or (np.diff(values) == stride).all():
+            return Column(int(values[0]), stride)
+        self.indices.append(np.asarray(values, np.int32))
+        self._indices += len(values)
+        return Column(self._indices - len(values), 1, tabled=True)
 
-    def constant_column(self, leaves: list[Node]) -> Column:
-        uniform = all(leaf[:2] == leaves[0][:2] for leaf in leaves)
-        start = len(self.literals)
-        for kind, value, *_ in leaves[:1] if uniform else leaves:
-            self.literals.append(value if kind == "literal" else 0.0)
-            self.from_data.append(value if kind == "data" else -1)
-        return Column(start, 0 if uniform else 1)
+    def _add_constants(self, literals: np.ndarray, entries: np.ndarray) -> int:
+        """Where they start. An entry of -1 stands for the literal."""
+        start, places = self._constants, np.flatnonzero(entries >= 0)
+        self.literals.append(literals)
+        self._constants += len(literals)
+        if len(places):
+            self.from_data.append((start + places, entries[places]))
+        return start
+
+    def constant_column(self, leaves: list[Node], statements: list[Statement], order: Any) -> Column:
+        literals = [value if kind == "literal" else 0.0 for kind, value, *_ in leaves]
+        entries = [value if kind == "data" else -1 for kind, value, *_ in leaves]
+        if statements[0].kind[2]:
+            both = [
+                np.concatenate(each)
+                for each in zip(*map(np.broadcast_arrays, literals, entries), strict=True)
+            ]
+            return Column(self._add_constants(*both), len(both[0]) // sum(each.rows for each in statements))
+        both = [_joined(literals, statements, float)[order], _joined(entries, statements)[order]]
+        if len(both[0]) == 1 or all((each.view(np.int64) == each[:1].view(np.int64)).all() for each in both):
+            return Column(self._add_constants(both[0][:1], both[1][:1]), 0)
+        return Column(self._add_constants(*both), 1)
 
     def add_run(
         self,
         nodes: list[Node],
-        template: Template,
-        effect: Effect,
-        rows: list[list[int]],
-        targets: list[int],
+        statements: list[Statement],
+        targets: np.ndarray,
         slot_of: dict[int, int],
-        edges: list[int] | None = None,
+        order: Any = slice(None),
+        edges: np.ndarray | None = None,
     ) -> None:
-        columns = []
-        for source, numbers in zip(sources_of(template), zip(*rows, strict=True), strict=True):
-            if source == CONSTANT:
-                columns.append(self.constant_column([nodes[number] for number in numbers]))
-            else:
-                places = [slot_of[number] if source == SLOT else nodes[number][2] for number in numbers]
-                columns.append(self.column(places))
-        starts = [0]
-        if effect in (Effect.ADD, Effect.SUBTRACT) and edges is None:
-            starts += [k for k in range(1, len(rows)) if targets[k] != targets[k - 1]]
-        edges = edges or [*starts, len(rows)]
-        segment_targets = self.column([targets[k] for k in starts])
-        self.runs.append(
-            Run(
-                template,
-                effect,
-                len(rows),
-                tuple(columns),
-                self.column(targets),
-                len(edges) - 1,
-                self.column(edges),
-                segment_targets,
+        """`order` picks the run's rows from those of the statements."""
+
+        def place(number: int) -> Any:
+            node = nodes[number]
+            return (
+                node[2]
+                if node[0] == "input"
+                else slot_of[node[1]] + node[2]
+                if node[0] == "slot"
+                else slot_of[number]
             )
-        )
+
+        (template, effect, sizes), columns = statements[0].kind, []
+        leaves = zip(*(statement.leaves for statement in statements), strict=True)
+        for source, numbers in zip(sources_of(template), leaves, strict=True):
+            if source == CONSTANT:
+                columns.append(self.constant_column([nodes[number] for number in numbers], statements, order))
+            else:
+                columns.append(self.column(_joined(list(map(place, numbers)), statements)[order]))
+        starts = np.zeros(1, int)
+        if effect in (Effect.ADD, Effect.SUBTRACT):
+            starts = np.append(0, np.flatnonzero(np.diff(targets)) + 1)
+        edges = np.append(starts, len(targets)) if edges is None else edges
+        where = self.column(targets), len(edges) - 1, self.column(edges), self.column(targets[starts])
+        self.runs.append(Run(template, effect, len(targets), tuple(columns), *where, sizes))
 
 
-@dataclass
-class _Statement:
-    kind: tuple[Template, Effect]
-    leaves: list[int]
-    target: int  # a node, or an output's number
-
-
-def _flatten_sums(nodes: list[Node], roots: list[int]) -> dict[int, list[tuple[int, bool]]]:
-    """Find the long sums and their terms. Shorter ones are rewritten in place as single additions."""
-    uses, sizes = use_counts(nodes, roots), [1] * len(nodes)
-    inner: set[int] = set()
-    for number, node in enumerate(nodes):
-        if uses[number] and node[0] not in LEAVES:
-            sizes[number] += sum([sizes[operand] for operand in node[1:] if uses[operand] == 1])
-            if node[0] in ("add", "subtract"):
-                inner.update(operand for operand in node[1:] if uses[operand] == 1)
-    long_sums = {}
-    for number, node in enumerate(nodes):
-        if uses[number] and node[0] in ("add", "subtract") and number not in inner:
-            terms = summands(nodes, number, uses)
-            if len(terms) >= FEWEST_TERMS and sizes[number] >= FEWEST_NODES:
-                long_sums[number] = terms
-                nodes[number] = ("add", *(term for term, _ in terms))
-            elif len(terms) > 3 and not any(negated for _, negated in terms):
-                nodes[number] = ("add", *(term for term, _ in terms))
-    return long_sums
-
-
-def _running_totals(nodes: list[Node]) -> set[int]:
-    """The partial sums of long sums whose order must be kept. With a slot each, they too make a loop."""
-    widths: dict[int, int] = {}
-    for number, node in enumerate(nodes):
-        if node[0] in (EXACT + "add", EXACT + "subtract"):
-            widths[number] = min(FEWEST_TERMS + 1, widths.get(node[1], 1) + widths.get(node[2], 1))
-    return {number for number, width in widths.items() if width > FEWEST_TERMS}
-
-
-def _statements(nodes: list[Node], roots: list[int], effect: Effect) -> tuple[list[_Statement], list[int]]:
-    nodes += [("output", root) for root in roots]
-    outputs = list(range(len(nodes) - len(roots), len(nodes)))
-    long_sums, totals = _flatten_sums(nodes, outputs), _running_totals(nodes)
-
-    # A node belongs to the statement that all its users belong to. If they differ, it gets a slot.
-    shared = -1
-    owner: dict[int, object] = {number: ("output", number) for number in outputs}
-    slots: set[int] = set()
-    for number in range(len(nodes) - 1, -1, -1):
-        node = nodes[number]
-        if number not in owner or node[0] in LEAVES:
-            continue
-        if owner[number] == shared or number in long_sums or number in totals:
-            slots.add(number)
-            owner[number] = number
-        for position, operand in enumerate(node[1:]):
-            mine = (number, position) if number in long_sums else owner[number]
-            owner[operand] = mine if owner.setdefault(operand, mine) == mine else shared
-
-    def statement(root: int, effect: Effect, target: int) -> _Statement:
-        template, leaves = template_of(nodes, root, slots.__contains__)
-        return _Statement((template, effect), leaves, target)
-
-    statements = []
-    for number in sorted(slots):
-        for term, negated in long_sums.get(number, ()):
-            if term in slots:
-                nodes.append(("output", term))
-            root = len(nodes) - 1 if term in slots else term
-            statements.append(statement(root, Effect.SUBTRACT if negated else Effect.ADD, number))
-        if number not in long_sums:
-            statements.append(statement(number, Effect.SET, number))
-    statements += [
-        statement(number, effect, index if effect is Effect.OUTPUT else 0)
-        for index, number in enumerate(outputs)
-    ]
-    return statements, sorted(long_sums)
-
-
-def _schedule(statements: list[_Statement]) -> list[list[_Statement]]:
+def _schedule(nodes: list[Node], statements: list[Statement]) -> list[list[Statement]]:
     """Few long runs, in an order in which every slot is complete before it is read."""
-    kinds: dict[tuple[Template, Effect], int] = {}
-    kind_of = [kinds.setdefault(statement.kind, len(kinds)) for statement in statements]
+    kinds: dict[Any, int] = {}
+    kind_of = [kinds.setdefault((statement.kind, statement.rows > 0), len(kinds)) for statement in statements]
     writers: dict[int, int] = defaultdict(int)
     for statement in statements:
         if statement.kind[1] not in (Effect.OUTPUT, Effect.SEED):
@@ -216,7 +175,8 @@ def _schedule(statements: list[_Statement]) -> list[list[_Statement]]:
     readers: dict[int, list[int]] = defaultdict(list)
     waiting, ready = [], defaultdict(list)
     for index, statement in enumerate(statements):
-        needed = [leaf for leaf in statement.leaves if leaf in writers]
+        read = [nodes[leaf][1] if nodes[leaf][0] == "slot" else leaf for leaf in statement.leaves]
+        needed = [leaf for leaf in read if leaf in writers]
         waiting.append(len(needed))
         for leaf in needed:
             readers[leaf].append(index)
@@ -240,23 +200,39 @@ def _schedule(statements: list[_Statement]) -> list[list[_Statement]]:
                 if not waiting[reader]:
                     ready[kind_of[reader]].append(reader)
                     unready[kind_of[reader]] -= 1
-        runs.append([statements[index] for index in ready.pop(kind)])
+        run = [statements[index] for index in ready.pop(kind)]
+        runs += [[each] for each in run] if run[0].rows and len(run) <= MOST_APART else [run]
         if len(runs) > MOST_STEPS:
             raise TooLarge
     return runs
 
 
 def _roll(nodes: list[Node], roots: list[int], effect: Effect) -> Program:
-    statements, sums = _statements(nodes, roots, effect)
-    program, slot_of = Program(sums=len(sums)), {number: slot for slot, number in enumerate(sums)}
-    for run in _schedule(statements):
-        template, effect = run[0].kind
-        targets = [statement.target for statement in run]
-        if effect not in (Effect.OUTPUT, Effect.SEED):
-            targets = [slot_of.setdefault(target, len(slot_of)) for target in targets]
-        program.add_run(nodes, template, effect, [statement.leaves for statement in run], targets, slot_of)
-    program.slots = len(slot_of)
+    cut, program = Cut(nodes, roots, effect), Program()
+    slot_of: dict[int, int] = {}
+
+    def slot(number: int) -> int:
+        if number not in slot_of:
+            if number in cut.continues:
+                return slot_of.setdefault(number, slot(cut.continues[number]))
+            slot_of[number] = program.slots
+            program.slots += cut.sizes.get(number, 1)
+        return slot_of[number]
+
+    for number in sorted(cut.sums):
+        slot(number)
+    program.sums = program.slots
+    for run in _schedule(nodes, cut.statements):
+        is_stored = run[0].kind[1] not in (Effect.OUTPUT, Effect.SEED)
+        targets = [each.index + (slot(each.target) if is_stored else 0) for each in run]
+        program.add_run(nodes, run, _joined(targets, run), slot_of)
     return program.finish()
+
+
+def _size(nodes: list[Node], root: int) -> int:
+    """How many numbers the graph computes or reads."""
+    triples = zip(nodes, use_counts(nodes, [root]), counts_of(nodes), strict=True)
+    return sum(count or 1 for node, uses, count in triples if uses and node[0] not in ("gather", "layout"))
 
 
 def value_program(nodes: list[Node], outputs: list[int]) -> Program:
@@ -267,29 +243,54 @@ def gradient_program(nodes: list[Node], root: int) -> Program:
     """The gradient of a sum is found term by term, so that no term is computed a second time for it."""
     nodes = list(nodes)
     root = without_walls(nodes, root)
-    small = sum(map(bool, use_counts(nodes, [root]))) < FEWEST_NODES
-    return _roll(nodes, [root] if small else split_terms(nodes, root), Effect.SEED)
+    if _size(nodes, root) < FEWEST_NODES and not any(counts_of(nodes)):
+        return _roll(nodes, [root], Effect.SEED)
+    return _roll(nodes, joined_by_count(nodes, split_terms(nodes, root, False)), Effect.SEED)
+
+
+def _touching(nodes: list[Node], statements: list[Statement]) -> tuple[np.ndarray, np.ndarray]:
+    """Each coordinate that a row of the statements reads, in order, and that row."""
+    columns = zip(*(statement.leaves for statement in statements), strict=True)
+    read = np.stack(
+        [
+            _joined([nodes[leaf][2] for leaf in each], statements)
+            for each in columns
+            if nodes[each[0]][0] == "input"
+        ],
+        1,
+    )
+    read.sort(1)
+    rows, places = np.nonzero(np.diff(read, axis=1, prepend=-1))
+    order = np.argsort(coordinates := read[rows, places], kind="stable")
+    return coordinates[order], rows[order]
 
 
 def local_program(nodes: list[Node], root: int, size: int) -> Program | None:
     """Runs whose segment i is the terms that coordinate i touches; or None if that would save little."""
     nodes = list(nodes)
     # A sweep over all coordinates may cost this many nodes: half of what recounting would, or 64 energies.
-    budget = min(size / 2, 64) * sum(map(bool, use_counts(nodes, [root])))
-    touching: dict[Template, list[tuple[int, list[int]]]] = defaultdict(list)
-    for term in split_terms(nodes, root):
-        template, leaves = template_of(nodes, term, lambda number: False)
-        coordinates = [nodes[leaf][2] for leaf in leaves if nodes[leaf][0] == "input"]
-        budget -= len(template) * max(1, len(coordinates))
-        if budget < 0:
-            return None
-        touching[template] += [(coordinate, leaves) for coordinate in coordinates]
+    budget, tabled = min(size / 2, 64) * _size(nodes, root), 0
+    terms = split_terms(nodes, root)
+    expansion = Expansion(nodes, 20 * MOST_STEPS)
+    # One element of an array's sums is written out as an array of one row.
+    picks = [number for number, uses in enumerate(use_counts(nodes, terms)) if uses and nodes[number][0] == "element"]
+    for number in picks:
+        nodes[number] = ("output", expansion.read(nodes[number][2], View(np.array([expansion.details(number)]))))
+    alike: dict[Template, list[Statement]] = defaultdict(list)
+    for term in terms:
+        for piece, rows in expansion.pieces(term) if expansion.counts[term] else [(term, int(bool(picks)))]:
+            template, leaves = template_of(nodes, piece, lambda number: nodes[number][0] in LAID_OUT)
+            kinds = [nodes[leaf][0] for leaf in (piece, *leaves)]
+            inputs = kinds[1:].count("input")
+            budget -= len(template) * max(1, inputs) * (rows or 1)
+            tabled += len(leaves) * inputs * rows
+            if budget < 0 or tabled > MOST_TABLED or not LAID_OUT.isdisjoint(kinds):
+                return None
+            if inputs:
+                alike[template].append(Statement((template, Effect.ADD, ()), leaves, 0, 0, rows))
     program = Program()
-    for template, pairs in touching.items():
-        if pairs:
-            pairs.sort(key=lambda pair: pair[0])
-            edges = np.searchsorted([coordinate for coordinate, _ in pairs], np.arange(size + 1)).tolist()
-            program.add_run(
-                nodes, template, Effect.ADD, [leaves for _, leaves in pairs], [0] * len(pairs), {}, edges
-            )
+    for statements in alike.values():
+        coordinates, order = _touching(nodes, statements)
+        edges = np.searchsorted(coordinates, np.arange(size + 1))
+        program.add_run(nodes, statements, np.zeros(len(order), int), {}, order, edges)
     return program.finish()

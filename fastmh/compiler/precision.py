@@ -13,8 +13,19 @@ from typing import Any
 
 import numpy as np
 
-from fastmh.compiler.graph import CONDITIONS, LEAVES, Graph, Node, Symbol
+from fastmh.compiler.graph import (
+    CONDITIONS,
+    INDEX_BITS,
+    LAID_OUT,
+    LEAVES,
+    MATRICES,
+    Graph,
+    Node,
+    Symbol,
+    Table,
+)
 from fastmh.compiler.operations import EXACT, OPERATIONS
+from fastmh.compiler.reductions import FEWEST_PAIRWISE, Fold
 
 
 class Need(enum.IntEnum):
@@ -27,7 +38,9 @@ class Need(enum.IntEnum):
 
 
 SUMS, PRODUCTS = ("add", "subtract"), ("multiply", "square")
-ARITHMETIC = frozenset({*SUMS, *PRODUCTS, "sum", "divide", "negative", "absolute", "select"})
+ARITHMETIC = frozenset({*SUMS, *PRODUCTS, "sum", "divide", "negative", "absolute", "select", "output"}) | (
+    LAID_OUT - MATRICES | {"product"}
+)
 STEPS = CONDITIONS | {"floor", "rint", "remainder", "nearest_remainder"}
 # These have a pole or an edge to their domain, which the last bit of an operand can cross.
 EDGES = frozenset(
@@ -92,7 +105,7 @@ def _needs(nodes: list[Node], outputs: list[int]) -> dict[int, Need]:
         if name in STEPS:
             steps = number in deciding and not (name in CONDITIONS and _tests_finiteness(nodes, operands))
             need = Need.EXACT if steps else Need.SMOOTH
-        elif need < Need.EXACT and name not in ARITHMETIC:
+        elif name not in ARITHMETIC and (need < Need.EXACT or name in MATRICES):
             need = Need.UNFUSED if name in EDGES else Need.SMOOTH
         wanted = [need] * len(operands)
         if name == "divide":
@@ -123,16 +136,38 @@ def _unfused(nodes: list[Node], needs: dict[int, Need]) -> set[int]:
     return found
 
 
-def _pairwise(terms: list[Any], add: Callable[[Any, Any], Any]) -> Any:
-    """The sum of eight or more terms, in NumPy's order."""
+def _pairwise(terms: np.ndarray, add: Callable[[Any, Any], Any]) -> Any:
+    """The sum of eight or more terms, along the first axis, in NumPy's order."""
     if len(terms) > PAIRWISE_BLOCK:
         half = len(terms) // 16 * 8
         return add(_pairwise(terms[:half], add), _pairwise(terms[half:], add))
     whole = len(terms) // 8 * 8
-    totals = [functools.reduce(add, terms[lane:whole:8]) for lane in range(8)]
+    totals = functools.reduce(add, terms[:whole].reshape(-1, 8, *terms.shape[1:]))
     while len(totals) > 1:
-        totals = list(map(add, totals[::2], totals[1::2]))
+        totals = add(totals[::2], totals[1::2])
     return functools.reduce(add, terms[whole:], totals[0])
+
+
+def _sums_in_order(graph: Graph, source: int, edges: np.ndarray, pairwise: bool) -> int:
+    """A "sums" node as a fold, which adds as NumPy does. An empty segment takes a zero, put after the terms."""
+    widths, count = np.diff(edges), graph.counts[source]
+    if not widths.all():
+        zero = graph.add(("literals", Table(np.zeros(1)), 1))
+        source = graph.laid_out(
+            "gather", Table(np.append(np.arange(count), 1 << INDEX_BITS)), count + 1, source, zero
+        )
+    fold, results = Fold(graph.counts[source]), np.full(len(widths), count)
+    for width in np.unique(widths[widths > 0]):
+        terms = edges[:-1][widths == width] + np.arange(width)[:, None]
+        in_pairs = pairwise and width >= FEWEST_PAIRWISE
+        results[widths == width] = _pairwise(terms, fold) if in_pairs else fold.running(terms)[-1]
+    if fold.count > graph.counts[source]:
+        source = graph.laid_out("fold", fold.details(EXACT + "add"), fold.count, source)
+    return (
+        graph.take(source, results)
+        if len(results) > 1
+        else graph.laid_out("element", int(results[0]), 0, source)
+    )
 
 
 def settle(nodes: list[Node], outputs: list[int], most_nodes: int) -> tuple[list[Node], list[int]]:
@@ -153,9 +188,19 @@ def settle(nodes: list[Node], outputs: list[int], most_nodes: int) -> tuple[list
             continue
         made, exact = None, need is Need.EXACT
         if name == "sum":
-            terms = list(map(value, operands))
-            exactly = functools.partial(graph.apply, EXACT + "add")
-            made = _pairwise(terms, exactly) if exact else functools.reduce(operator.add, terms)
+            exactly = np.frompyfunc(lambda x, y: graph.add((EXACT + "add", x, y)), 2, 1)
+            made = (
+                graph.symbol(_pairwise(np.array([new[each] for each in operands], object), exactly))
+                if exact
+                else functools.reduce(operator.add, map(value, operands))
+            )
+        elif name == "sums" and exact:
+            edges, pairwise = nodes[operands[0]][1]
+            made = graph.symbol(_sums_in_order(graph, new[operands[1]], edges.values, pairwise))
+        elif name == "fold" and exact:
+            _, (operation, pairs), count = nodes[operands[0]]
+            operation = EXACT + operation if EXACT + operation in OPERATIONS else operation
+            made = graph.symbol(graph.laid_out(name, (operation, pairs), count, new[operands[1]]))
         elif name in QUICKER and need is Need.SMOOTH:
             made = QUICKER[name](Symbol(graph, new[operands[0]], True), *map(value, operands[1:]))
         elif name == "power" and not exact and nodes[operands[1]][0] == "literal":

@@ -9,16 +9,18 @@ import numpy as np
 from fastmh.compiler import loops
 from fastmh.compiler.capture import Capture
 from fastmh.compiler.fingerprint import fingerprint
-from fastmh.compiler.graph import TooLarge
+from fastmh.compiler.graph import SIZED, TooLarge
 from fastmh.compiler.reasons import Reason
 from fastmh.compiler.trace import Recording, Shape, record
 from fastmh.compiler.user import forget, remembered
+
+HEAVIEST = 1_000_000  # a recording's weight, which the cache must be able to hold
 
 
 def _unless_too_large(make: Callable[[], Any]) -> Any:
     try:
         return make()
-    except TooLarge:
+    except (TooLarge, RecursionError):
         return None
 
 
@@ -26,7 +28,9 @@ class Recorded:
     """A recording and the programs made from it. They serve every function with the same structure."""
 
     def __init__(self, recording: Recording) -> None:
-        self.recording, self.nodes = recording, len(recording.nodes)
+        # In memory, a node weighs as much as some tens of an array's elements, with the programs' tables.
+        elements = sum(node[-1] for node in recording.nodes if node[0] in SIZED)
+        self.recording, self.nodes = recording, min(len(recording.nodes) + elements // 20, HEAVIEST)
         self.values = loops.value_program(recording.nodes, recording.outputs)
         self.local: Callable[[int], loops.Program | None] = functools.cache(self._local)
 

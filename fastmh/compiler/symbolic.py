@@ -4,15 +4,44 @@ import functools
 import math
 import operator
 from collections.abc import Callable
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from fastmh.compiler.complex import Complex, as_complex, complex_function, complex_ufunc, is_complex
-from fastmh.compiler.graph import NotRecordable, Symbol, TooLarge, choose, is_boolean
+from fastmh.compiler import linalg, reductions
+from fastmh.compiler.arrays import (
+    FEWEST_ELEMENTS,
+    Objects,
+    Symbols,
+    adopt,
+    as_number,
+    as_objects,
+    as_symbols,
+    elementwise,
+    is_symbolic,
+)
+from fastmh.compiler.clone import ModuleView
+from fastmh.compiler.complex import FUNCTIONS as COMPLEX_FUNCTIONS
+from fastmh.compiler.complex import complex_function, complex_ufunc, is_complex
+from fastmh.compiler.fourier import TRANSFORMS
+from fastmh.compiler.graph import NotRecordable, Symbol, choose, is_boolean
+from fastmh.compiler.moving import (
+    CONVERTERS,
+    CREATORS,
+    MOVING,
+    astype,
+    convert,
+    create,
+    numbers,
+    rearranging,
+    roomy,
+)
 from fastmh.compiler.operations import OPERATIONS
 
-LARGEST_ARRAY = 250_000
+__all__ = ["ORDERING", "UFUNCS", "Symbols", "adopt", "as_number", "as_objects", "is_symbolic"]
+
+MOST_EXPONENTS = 16  # in an array of them, for each to get its own products in place of a general power
 LARGEST_FLOAT = float(np.finfo(float).max)
 
 
@@ -34,11 +63,6 @@ def _plain(value: Any) -> Any:
 
 def _power(x: Any, y: Any) -> Any:
     return x**y if type(x) is Symbol else y.__rpow__(x)
-
-
-def as_number(x: Any) -> Any:
-    """A condition as a number."""
-    return choose(x, 1.0, 0.0) if type(x) is Symbol and x.is_condition else x
 
 
 UFUNCS: dict[str, Callable[..., Any]] = {name: _operation(name) for name in OPERATIONS} | {
@@ -73,45 +97,51 @@ UFUNCS: dict[str, Callable[..., Any]] = {name: _operation(name) for name in OPER
 }
 
 
-def is_symbolic(value: Any) -> bool:
-    if isinstance(value, np.ndarray):
-        return value.dtype == object and any(type(each) is Symbol for each in value.view(np.ndarray).flat)
-    return type(value) in (Symbol, Complex) or (type(value) in (list, tuple) and any(map(is_symbolic, value)))
+def _powers(base: Any, exponents: np.ndarray) -> Any:
+    base, exponents = np.broadcast_arrays(as_symbols(base).as_floats().cells, exponents)
+    result = Symbols(np.empty(base.shape))
+    for exponent in np.unique(exponents).tolist():
+        result[exponents == exponent] = Symbols(base[exponents == exponent]) ** exponent
+    return result
 
 
-def as_objects(value: Any) -> np.ndarray:
-    if isinstance(value, np.ndarray) and value.size > LARGEST_ARRAY:
-        raise TooLarge
-    return np.asarray(value, object)
+def _call(ufunc: np.ufunc, *inputs: Any) -> Any:
+    def symbolic(*operands: Any) -> Any:
+        return UFUNCS[ufunc.__name__](*map(_plain, operands))
+
+    if not any(isinstance(value, np.ndarray | Symbols | list | tuple) for value in inputs):
+        return symbolic(*inputs)
+    if ufunc is np.power and np.ndim(inputs[1]) and not is_symbolic(inputs[1]):
+        exponents = np.asarray(inputs[1], float)
+        many = math.prod(np.broadcast_shapes(np.shape(inputs[0]), exponents.shape)) >= FEWEST_ELEMENTS
+        if many and len(np.unique(exponents)) <= MOST_EXPONENTS and not np.isnan(exponents).any():
+            return _powers(inputs[0], exponents)
+    return elementwise(symbolic, lambda *operands: ufunc(*operands).item(), *inputs)
 
 
-def _numbers(value: Any) -> Any:
-    """Arrays of objects that hold no symbol, as ordinary arrays."""
-    if isinstance(value, np.ndarray) and value.dtype == object:
-        return np.array(value.tolist()).reshape(value.shape)
-    return type(value)(map(_numbers, value)) if type(value) in (list, tuple) else value
+def _outer(ufunc: np.ufunc, first: Any, second: Any) -> Any:
+    return _call(ufunc, as_symbols(first)[(..., *[None] * np.ndim(second))], as_symbols(second))
 
 
-def adopt(value: Any) -> Any:
-    """View an array of objects as `Symbols`, so that NumPy hands its operations to us."""
-    if isinstance(value, np.ndarray) and value.dtype == object:
-        return value.view(Symbols) if value.ndim else value[()]
-    return type(value)(map(adopt, value)) if type(value) in (list, tuple) else value
+_METHODS: dict[str, Callable[..., Any]] = {"__call__": _call, "outer": _outer, **reductions.METHODS}
+_PRODUCTS: dict[str, Callable[..., Any]] = {
+    "matmul": linalg.matmul,
+    "vecdot": lambda a, b, axis=-1: np.sum(np.multiply(a, b), axis),
+    "matvec": lambda a, b: linalg.matmul(a, as_symbols(b)[..., None])[..., 0],
+}
 
 
-def _is_pairwise(array: np.ndarray, axis: Any = 0, keepdims: bool = False, **others: Any) -> bool:
-    """Whether NumPy's sum is not simply from left to right."""
-    if others or array.size < 8:
-        return False
-    return axis is None or (axis in (-1, array.ndim - 1) and array.shape[-1] >= 8)
+def _put(result: Any, out: Any) -> Any:
+    if out is None:
+        return result
+    if type(out) is not Symbols and out.dtype != object and is_symbolic(result):
+        raise NotRecordable("it writes to an array of plain numbers")
+    out[...] = result
+    return out
 
 
-def _sums(array: np.ndarray, axis: Any = 0, keepdims: bool = False) -> np.ndarray:
-    """Each sum as one node, so that `precision.settle` can keep NumPy's order of addition if that matters."""
-    rows = array.reshape(-1, array.size if axis is None else array.shape[-1])
-    totals = np.array([_operation("sum")(*row) if is_symbolic(row) else sum(row) for row in rows], object)
-    kept = (1,) * array.ndim if axis is None else (*array.shape[:-1], 1)
-    return totals.reshape(kept if keepdims else () if axis is None else kept[:-1])
+def _of_numbers(function: Callable[..., Any], args: Any, keywords: Any) -> Any:
+    return roomy(function(*numbers(args), **{name: numbers(each) for name, each in keywords.items()}))
 
 
 def _array_ufunc(
@@ -119,72 +149,38 @@ def _array_ufunc(
 ) -> Any:
     if is_complex(inputs) and is_symbolic((inputs, out)):
         return complex_ufunc(ufunc, method, *inputs, out=out, **keywords)
+    if not is_symbolic([*inputs, *keywords.values()]):
+        if out is not None and "where" in keywords:
+            keywords["out"] = numbers(out)
+        return _put(_of_numbers(getattr(ufunc, method), inputs, keywords), out and out[0])
     if keywords.pop("dtype", None) not in (None, float, object) or keywords.pop("where", True) is not True:
         raise NotRecordable(f"it calls {ufunc.__name__} with a dtype or a mask")
-    if not is_symbolic(inputs):
-        result = getattr(ufunc, method)(*_numbers(inputs), **keywords)
-        result = (
-            adopt(result.astype(object))
-            if isinstance(result, np.ndarray) and result.dtype == float
-            else result
-        )
-    elif ufunc is np.matmul:
-        result = _product(np.matmul, *inputs)
-    elif ufunc.__name__ not in UFUNCS or method not in ("__call__", "reduce", "accumulate", "outer"):
+    if ufunc.__name__ in _PRODUCTS:
+        return _put(_PRODUCTS[ufunc.__name__](*inputs, **keywords), out and out[0])
+    if ufunc.__name__ not in UFUNCS:
         raise NotRecordable(f"it calls {ufunc.__name__}")
-    else:
-        symbolic = UFUNCS[ufunc.__name__]
-
-        def each(*operands: Any) -> Any:
-            if Symbol in map(type, operands):
-                return symbolic(*map(_plain, operands))
-            return ufunc(*operands).item()
-
-        if method == "__call__" and not any(isinstance(value, np.ndarray | list | tuple) for value in inputs):
-            return each(*inputs)
-        arrays = [as_objects(value) for value in inputs]
-        shapes = [array.shape for array in arrays]
-        if math.prod(sum(shapes, ()) if method == "outer" else np.broadcast_shapes(*shapes)) > LARGEST_ARRAY:
-            raise TooLarge
-        if ufunc is np.add and method in ("reduce", "accumulate"):
-            arrays = [np.asarray(np.frompyfunc(as_number, 1, 1)(arrays[0]), object)]
-        if ufunc is np.add and method == "reduce" and _is_pairwise(arrays[0], **keywords):
-            result = _sums(arrays[0], **keywords)
-        else:
-            # An identity, even none, tells NumPy that the reduction may span several axes.
-            result = getattr(np.frompyfunc(each, ufunc.nin, 1, identity=None), method)(*arrays, **keywords)
-    if out is None:
-        return adopt(result)
-    if out[0].dtype != object:
-        raise NotRecordable("it writes to an array of plain numbers")
-    out[0][...] = result
-    return out[0]
-
-
-def _product(function: Callable[..., Any], first: Any, second: Any) -> Any:
-    first, second = as_objects(first), as_objects(second)
-    if first.size * second.size // max((1, *first.shape[-1:])) > LARGEST_ARRAY:
-        raise TooLarge
-    return adopt(function(first, second))
+    return _put(_METHODS[method](ufunc, *inputs, **keywords), out and out[0])
 
 
 def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    x = adopt(as_objects(x))
-    if ord is not None and (ord not in (1, 2) or (axis is None and x.ndim > 1) or isinstance(axis, tuple)):
+    x = as_symbols(x)
+    if ord not in (None, "fro") and (
+        ord not in (1, 2) or (axis is None and x.ndim > 1) or isinstance(axis, tuple)
+    ):
         raise NotRecordable("it takes an unusual norm")
     total = np.sum(abs(x) if ord == 1 else x**2, axis=axis, keepdims=keepdims)
     return total if ord == 1 else np.sqrt(total)
 
 
 def _mean(x: Any, axis: Any = None, keepdims: Any = False) -> Any:
-    x = adopt(np.atleast_1d(as_objects(x)))
+    x = as_symbols(x)
     total = np.add.reduce(x, axis=axis, keepdims=keepdims)
     return total / (x.size // np.size(total))
 
 
-def _variance(x: Any, axis: Any = None, ddof: int = 0) -> Any:
-    x = adopt(as_objects(x))
-    total = np.add.reduce((x - _mean(x, axis, True)) ** 2, axis=axis)
+def _variance(x: Any, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
+    x = as_symbols(x)
+    total = np.add.reduce((x - _mean(x, axis, True)) ** 2, axis=axis, keepdims=keepdims)
     return total / (x.size // np.size(total) - ddof)
 
 
@@ -227,13 +223,30 @@ def _unless_symbolic(function: Callable[..., Any]) -> Callable[..., Any]:
     def of_numbers(*args: Any, **keywords: Any) -> Any:
         if is_symbolic([*args, *keywords.values()]):
             raise NotRecordable(f"{function.__name__} overlooks NaN in an array of objects")
-        return function(*_numbers(args), **keywords)
+        return _of_numbers(function, args, keywords)
 
     return of_numbers
 
 
-def _fold(ufunc: np.ufunc) -> Callable[..., Any]:
-    return lambda x, axis=None: ufunc.reduce(adopt(np.atleast_1d(as_objects(x))) != 0, axis=axis)
+def _reduction(ufunc: np.ufunc) -> Callable[..., Any]:
+    return lambda x, axis=None, dtype=None, **keywords: ufunc.reduce(as_symbols(x), axis, dtype, **keywords)
+
+
+def _running(ufunc: np.ufunc) -> Callable[..., Any]:
+    return lambda x, axis=None, dtype=None: ufunc.accumulate(
+        np.ravel(x) if axis is None else x, axis or 0, dtype
+    )
+
+
+def _clip(x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    low, high = min if a_min is None else a_min, max if a_max is None else a_max
+    x = +x if low is None else np.maximum(x, low)
+    return x if high is None else np.minimum(x, high)
+
+
+def _bincount(labels: Any, weights: Any = None, minlength: int = 0) -> Any:
+    count = len(np.bincount(numbers(labels), minlength=minlength))
+    return reductions.sums_by_label(as_symbols(weights), np.asarray(labels), count)
 
 
 # The functions that compare values. On an array of objects, NumPy's own would put NaN in the wrong place.
@@ -251,62 +264,127 @@ ORDERING: dict[Any, Callable[..., Any]] = {
     },
 }
 
+_REDUCTIONS: dict[Any, np.ufunc] = {
+    np.sum: np.add,
+    np.prod: np.multiply,
+    np.any: np.logical_or,
+    np.all: np.logical_and,
+}
+_REDUCTIONS |= {np.min: np.minimum, np.amin: np.minimum, np.max: np.maximum, np.amax: np.maximum}
+_TRANSFORMS = {getattr(np.fft, name): transform for name, transform in TRANSFORMS.items()}
+COMPLEX_FUNCTIONS.update(_TRANSFORMS)
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     **ORDERING,
-    np.where: lambda *operands: adopt(np.frompyfunc(choose, 3, 1)(*map(as_objects, operands))),
-    np.dot: functools.partial(_product, np.dot),
-    np.vdot: lambda x, y: _product(np.dot, np.ravel(x), np.ravel(y)),
+    **linalg.FUNCTIONS,
+    **_TRANSFORMS,
+    **{function: _reduction(ufunc) for function, ufunc in _REDUCTIONS.items()},
+    np.cumsum: _running(np.add),
+    np.cumprod: _running(np.multiply),
+    np.trace: lambda x, *args, **keywords: np.sum(np.diagonal(x, *args, **keywords), -1),
     np.outer: lambda x, y: np.multiply.outer(np.ravel(x), np.ravel(y)),
     np.linalg.norm: _norm,
     np.mean: _mean,
     np.var: _variance,
     np.std: lambda *args, **keywords: np.sqrt(_variance(*args, **keywords)),
-    np.any: _fold(np.logical_or),
-    np.all: _fold(np.logical_and),
+    np.clip: _clip,
+    np.bincount: _bincount,
     np.nan_to_num: _nan_to_num,
     np.round: np.rint,
     np.around: np.rint,
 }
 
 
+def _for_symbols(value: Any) -> Any:
+    if isinstance(value, ModuleType):
+        return ModuleView(value, _for_symbols)
+    if any(value is each for each in (*CREATORS, *CONVERTERS)):
+        return functools.partial(create if value in CREATORS else convert, value)
+    return value
+
+
+@functools.cache
+def _keeping_arrays(function: FunctionType) -> FunctionType:
+    """One of NumPy's functions in Python, such as `diff`, whose `asarray` and the like leave `Symbols` whole."""
+    variables = {name: _for_symbols(value) for name, value in function.__globals__.items()}
+    made = FunctionType(function.__code__, variables, None, function.__defaults__, function.__closure__)
+    made.__kwdefaults__ = function.__kwdefaults__
+    return made
+
+
+def _objects(value: Any) -> Any:
+    if type(value) is Symbols:
+        return as_objects(value).view(Objects)
+    return type(value)(map(_objects, value)) if type(value) in (list, tuple) else value
+
+
+def _as_numpy_does(function: Any, args: Any, keywords: Any) -> Any:
+    """With whole arrays if its code allows, and otherwise element by element."""
+    try:
+        return _keeping_arrays(function._implementation)(*args, **keywords)
+    except Exception:
+        return function._implementation(
+            *_objects(args), **{name: _objects(each) for name, each in keywords.items()}
+        )
+
+
 def _array_function(self: Any, function: Any, types: Any, args: Any, keywords: Any) -> Any:
+    args, out = adopt(args), keywords.pop("out", None)
     if is_complex(args) and is_symbolic(args):
-        return complex_function(function, args, keywords)
-    if function in _FUNCTIONS:
-        return _FUNCTIONS[function](*args, **keywords)
-    if function.__module__ == "numpy.linalg" and not is_symbolic(args):
-        return function(*_numbers(args), **keywords)
-    return adopt(function._implementation(*args, **keywords))
+        result = complex_function(function, args, keywords)
+    elif function in MOVING and not is_complex(args):
+        result = MOVING[function](*args, **keywords)
+    elif not is_symbolic([*args, *keywords.values()]):
+        result = _of_numbers(function, args, keywords)
+    elif function in _FUNCTIONS:
+        result = _FUNCTIONS[function](*args, **keywords)
+    elif function.__module__ in ("numpy.linalg", "numpy.fft") and function.__name__ not in vars(np):
+        raise NotRecordable(f"it calls {function.__module__}.{function.__name__}")
+    else:
+        result = _as_numpy_does(function, args, keywords)
+    return _put(adopt(result), out)
 
 
-def _method(function: Any) -> Any:
-    return lambda *args, **keywords: _array_function(None, function, (), args, keywords)
+def _sort_in_place(array: Symbols, *args: Any, **keywords: Any) -> None:
+    array[...] = np.sort(array, *args, **keywords)  # type: ignore[call-overload]
 
 
-class Symbols(np.ndarray):
-    """An array of symbols and plain numbers. NumPy does the indexing and reshaping."""
-
-    __array_ufunc__: Any = _array_ufunc
-    __array_function__: Any = _array_function
-    dot, mean, var, std = _method(np.dot), _method(np.mean), _method(np.var), _method(np.std)
-    round, any, all = _method(np.round), _method(np.any), _method(np.all)
-    argsort, argmax, argmin = _method(np.argsort), _method(np.argmax), _method(np.argmin)
-    argpartition, searchsorted = _method(np.argpartition), _method(np.searchsorted)
-
-    def sort(self, *args: Any, **keywords: Any) -> None:
-        self[...] = _sort(self, *args, **keywords)
-
-    def partition(self, kth: Any, axis: Any = -1, *args: Any, **keywords: Any) -> None:
-        self.sort(axis)
-
-    def astype(self, dtype: Any, *args: Any, **keywords: Any) -> Any:
-        if np.dtype(dtype) in (float, object):
-            return adopt(np.frompyfunc(as_number, 1, 1)(self.view(np.ndarray)))
-        if np.dtype(dtype) == complex:
-            return as_complex(self.astype(float))
-        if is_symbolic(self):
-            raise NotRecordable("it converts variables to integers")
-        return _numbers(self).astype(dtype)
+def _flat(array: Symbols) -> Symbols:
+    cells = array.cells.reshape(-1)
+    # What is written to a copy would be lost.
+    cells.flags.writeable = array.cells.flags.c_contiguous and array.cells.flags.writeable
+    return array.like(cells)
 
 
-Symbol.__array_ufunc__, Symbol.__array_function__ = _array_ufunc, _array_function
+_ARRAY_METHODS: dict[str, Callable[..., Any]] = {
+    **{
+        name: rearranging(getattr(np.ndarray, name))
+        for name in ["reshape", "ravel", "flatten", "copy", "transpose", "swapaxes", "squeeze", "take", "repeat", "diagonal"]
+    },
+    **{
+        name: getattr(np, name)
+        for name in ["sum", "prod", "min", "max", "any", "all", "mean", "var", "std", "cumsum", "cumprod", "dot", "trace", "clip", "round", "conj", "conjugate", "argsort", "argmax", "argmin", "argpartition", "searchsorted", "put"]
+    },
+    "astype": astype,
+    "fill": lambda array, value: array.__setitem__(..., value),
+    "item": lambda array, *index: as_objects(array).item(*index),
+    "tolist": lambda array: as_objects(array).tolist(),
+    "sort": _sort_in_place,
+    "partition": lambda array, kth, axis=-1, **keywords: _sort_in_place(array, axis),
+}
+
+
+def _attribute(array: Symbols, name: str) -> Any:
+    if name in _ARRAY_METHODS:
+        return functools.partial(_ARRAY_METHODS[name], array)
+    if name in ("T", "mT", "real", "imag"):
+        return array.like(getattr(array.cells, name))
+    if name == "flat":
+        return _flat(array)
+    if name.startswith("_") or array.is_symbolic:
+        raise AttributeError(f"an array of variables has no {name}")
+    return getattr(array.numbers().copy(), name)
+
+
+Symbols.__getattr__ = _attribute
+for _kind in (Symbol, Symbols, Objects):
+    _kind.__array_ufunc__, _kind.__array_function__ = _array_ufunc, _array_function  # type: ignore[method-assign,assignment]

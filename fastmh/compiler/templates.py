@@ -40,7 +40,8 @@ def template_of(
             node = nodes[number]
             if node[0] in LEAVES or (number != root and is_slot(number)):
                 step_of[number] = len(steps)
-                steps.append((node[1] if node[0] == "input" else CONSTANT if node[0] in LEAVES else SLOT,))
+                is_constant = node[0] in ("literal", "data")
+                steps.append((node[1] if node[0] == "input" else CONSTANT if is_constant else SLOT,))
                 leaves.append(number)
             else:
                 pending.append(~number)
@@ -96,7 +97,7 @@ def backward(template: Template, values: list[Value], seed: Value, guarded: bool
                 if guarded and name not in SELECTING and name not in ("add", "subtract", "negative"):
                     gain = select(adjoint == 0.0, 0.0, gain)
                 adjoints[step] = adjoints[step] + gain if step in adjoints else gain
-    return [adjoints.get(index) for index, step in enumerate(template) if len(step) == 1]
+    return [adjoints.get(k) if varies[k] else None for k, step in enumerate(template) if len(step) == 1]
 
 
 def selects(template: Template) -> bool:

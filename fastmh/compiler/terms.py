@@ -1,6 +1,10 @@
 """An energy as a sum of terms. These functions append nodes to the list that they are given."""
 
-from fastmh.compiler.graph import LEAVES, Node
+import functools
+from collections import defaultdict
+from typing import Any
+
+from fastmh.compiler.graph import LEAVES, Node, count_of, counts_of
 from fastmh.compiler.operations import EXACT
 
 # Sums shorter than this are not worth multiplying out.
@@ -19,12 +23,12 @@ def use_counts(nodes: list[Node], roots: list[int]) -> list[int]:
     return uses
 
 
-def _append(nodes: list[Node], *node: object) -> int:
+def append(nodes: list[Node], *node: object) -> int:
     nodes.append(node)
     return len(nodes) - 1
 
 
-def summands(nodes: list[Node], root: int, uses: list[int]) -> list[tuple[int, bool]]:
+def summands(nodes: list[Node], root: int, uses: list[int], counts: list[int]) -> list[tuple[int, bool]]:
     """The (node, is negated) pairs that `root` adds up, looking through sums that nothing else uses.
 
     A short sum in brackets stays whole, and so does the a - b that begins a - b + c + ...: their parts may
@@ -32,7 +36,8 @@ def summands(nodes: list[Node], root: int, uses: list[int]) -> list[tuple[int, b
     """
 
     def is_sum(number: int) -> bool:
-        return nodes[number][0] in ("add", "subtract") and (number == root or uses[number] == 1)
+        is_inner = uses[number] == 1 and counts[number] == counts[root]
+        return nodes[number][0] in ("add", "subtract") and (number == root or is_inner)
 
     def width(number: int, depth: int = LONG_SUM - 1) -> int:
         return sum(width(each, depth - 1) for each in nodes[number][1:]) if depth and is_sum(number) else 1
@@ -57,7 +62,7 @@ def without_walls(nodes: list[Node], root: int) -> int:
     """The energy without the branches that give `inf` for forbidden states, of no use to a gradient."""
     name, *operands = nodes[root]
     if name == "negative":
-        return _append(nodes, name, without_walls(nodes, operands[0]))
+        return append(nodes, name, without_walls(nodes, operands[0]))
     while nodes[root][0] == "select":
         inside = [
             arm for arm in nodes[root][2:] if nodes[arm][0] != "literal" or abs(nodes[arm][1]) != float("inf")
@@ -68,40 +73,67 @@ def without_walls(nodes: list[Node], root: int) -> int:
     return root
 
 
-def split_terms(nodes: list[Node], root: int) -> list[int]:
-    """Nodes whose sum is `root`, with factors multiplied into the long sums that they scale."""
-    uses = use_counts(nodes, [root])
+def split_terms(nodes: list[Node], root: int, within_arrays: bool = True) -> list[int]:
+    """Nodes whose elements add up to `root`, with factors multiplied into the long sums that they scale."""
+    uses, counts = use_counts(nodes, [root]), counts_of(nodes)
     # How many terms each node would split into.
     widths = [1] * len(nodes)
     for number in range(root + 1):
         name, *operands = nodes[number]
-        if uses[number] == 1 and name in ("add", "subtract"):
+        if uses[number] != 1 or (counts[number] and not within_arrays and name != "sums"):
+            continue
+        if name == "sums":
+            widths[number] = LONG_SUM
+        elif name in ("add", "subtract"):
             widths[number] = widths[operands[0]] + widths[operands[1]]
-        elif uses[number] == 1 and name in ("multiply", EXACT + "multiply", "divide", "negative"):
-            wide = [widths[operand] for operand in operands if widths[operand] >= LONG_SUM]
-            if len(wide) == 1 and (name != "divide" or widths[operands[0]] >= LONG_SUM):
-                widths[number] = wide[0]
+        elif name in ("multiply", EXACT + "multiply", "divide", "negative"):
+            wide = [each for each in operands if widths[each] >= LONG_SUM and counts[each] == counts[number]]
+            if len(wide) == 1 and (name != "divide" or wide[0] == operands[0]):
+                widths[number] = widths[wide[0]]
+
+    def made(*node: Any) -> int:
+        counts.append(count_of(node, counts))
+        return append(nodes, *node)
+
+    def scaled(factor: int | None, name: str, other: int) -> int:
+        if factor is None and name != "divide":
+            return other
+        return made(name, made("literal", 1.0, 0) if factor is None else factor, other)
 
     terms: list[int] = []
-    pending: list[tuple[int, int | None, bool]] = [(root, None, False)]
+    # The last of each is how many elements its sum has. A single number in a sum of arrays counts for each.
+    pending: list[tuple[int, int | None, bool, int]] = [(root, None, False, 0)]
     while pending:
-        number, factor, negated = pending.pop()
+        number, factor, negated, count = pending.pop()
         name, *operands = nodes[number]
-        if widths[number] == 1:
-            term = number if factor is None else _append(nodes, "multiply", number, factor)
-            terms.append(_append(nodes, "negative", term) if negated else term)
+        by_array = factor is not None and counts[factor] > 0
+        if counts[number] < count and not by_array:
+            pending.append((number, scaled(factor, "multiply", made("literal", float(count), 0)), negated, 0))
+        elif widths[number] == 1 or (by_array and (name == "sums" or not counts[number])):
+            term = number if factor is None else made("multiply", number, factor)
+            terms.append(made("negative", term) if negated else term)
         elif name in ("add", "subtract"):
             pending += [
-                (operands[1], factor, negated != (name == "subtract")),
-                (operands[0], factor, negated),
+                (operands[1], factor, negated != (name == "subtract"), count),
+                (operands[0], factor, negated, count),
             ]
         elif name == "negative":
-            pending.append((operands[0], factor, not negated))
+            pending.append((operands[0], factor, not negated, count))
+        elif name == "sums":
+            pending.append((operands[1], factor, negated, counts[operands[1]]))
         else:
-            wide, other = operands if widths[operands[0]] >= LONG_SUM else operands[::-1]
-            if factor is not None or name == "divide":
-                other = _append(
-                    nodes, name, _append(nodes, "literal", 1.0, 0) if factor is None else factor, other
-                )
-            pending.append((wide, other, negated))
+            is_first = widths[operands[0]] >= LONG_SUM and counts[operands[0]] == count
+            wide, other = operands if is_first else operands[::-1]
+            pending.append((wide, scaled(factor, name, other), negated, count))
     return terms
+
+
+def joined_by_count(nodes: list[Node], terms: list[int]) -> list[int]:
+    """The terms, with a few arrays of one length added together: in one loop, what they share needs no slots."""
+    counts, alike = counts_of(nodes), defaultdict(list)
+    for term in terms:
+        alike[counts[term]].append(term)
+    for count, members in alike.items():
+        if count and len(members) <= LONG_SUM:
+            alike[count] = [functools.reduce(functools.partial(append, nodes, "add"), members)]
+    return [term for members in alike.values() for term in members]

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 
 from fastmh.compiler.arms import NAME, Arms, Opens, Retry
+from fastmh.compiler.arrays import Symbols, adopt, array_of, as_symbols, by_element, node_of, recording_in, where
 from fastmh.compiler.branches import with_arms
 from fastmh.compiler.capture import Capture, Part
 from fastmh.compiler.clone import Clone, bare_function, copy_data
-from fastmh.compiler.graph import MOST_DECISIONS, Graph, Node, NotRecordable, Symbol, TooLarge, choose
+from fastmh.compiler.graph import MOST_DECISIONS, Graph, Node, NotRecordable, TooLarge
 from fastmh.compiler.libraries import BUILTINS, symbolic_version
 from fastmh.compiler.precision import settle
 from fastmh.compiler.reasons import Reason, why_not_recorded
-from fastmh.compiler.symbolic import adopt
 
 Shape = tuple[int, ...]
 MOST_PATHS = 600
@@ -33,7 +33,7 @@ class TooManyPaths(TooLarge):
 
 @dataclass
 class Recording:
-    """A function's graph. `outputs` are the nodes of its result, flattened from `shape`."""
+    """A function's graph. `outputs` are the nodes of its result, end to end, flattened from `shape`."""
 
     nodes: list[Node]
     outputs: list[int]
@@ -46,17 +46,16 @@ class Recording:
         return np.concatenate([[], *(np.ravel(capture.parts[index].value) for index in self.data_parts)])
 
 
-def _symbols(graph: Graph, leaves: Sequence[Node], shape: Shape, varies: bool) -> np.ndarray:
-    array = np.empty(len(leaves), object)
-    array[:] = [Symbol(graph, graph.add(leaf), varies) for leaf in leaves]
-    return array.reshape(shape)
+def _leaves(graph: Graph, leaf: Node, shape: Shape, first: int = 0) -> Symbols:
+    """Symbols for elements of the inputs or the data."""
+    return array_of(graph.add(leaf), shape, first) if math.prod(shape) else Symbols(np.zeros(shape))
 
 
-def _explore(graph: Graph, run: Callable[[], np.ndarray]) -> np.ndarray:
+def _explore(graph: Graph, run: Callable[[], Symbols]) -> Symbols:
     """Run every path, and join their results with selects."""
     paths, longest = 0, 0
 
-    def explore(outcomes: list[bool]) -> np.ndarray:
+    def explore(outcomes: list[bool]) -> Symbols:
         nonlocal paths, longest
         before = len(graph.nodes)
         graph.begin(outcomes)
@@ -74,8 +73,7 @@ def _explore(graph: Graph, run: Callable[[], np.ndarray]) -> np.ndarray:
             other = explore([outcome for _, outcome in taken[:depth]] + [False])
             if other.shape != result.shape:
                 raise NotRecordable("its result changes shape")
-            join = functools.partial(choose, Symbol(graph, taken[depth][0], True))
-            result = np.asarray(np.frompyfunc(join, 2, 1)(result, other), object)
+            result = as_symbols(where(graph.symbol(taken[depth][0]), result, other))
         return result
 
     first = len(graph.nodes)
@@ -87,39 +85,34 @@ def _record(
 ) -> Recording:
     """One attempt. The parts in `data` become symbols."""
     graph = Graph(most_nodes, verbatim=True)
-    inputs = [
-        _symbols(graph, [("input", array, index) for index in range(math.prod(shape))], shape, True)
-        for array, shape in enumerate(shapes)
-    ]
-    symbols, count = {}, 0
-    for part in data:
-        size = np.size(part.value)
-        symbols[part.index] = _symbols(
-            graph, [("data", count + i) for i in range(size)], np.shape(part.value), False
-        )
-        count += size
+    ends = np.cumsum([0, *(np.size(part.value) for part in data)]).tolist()
+    firsts = {part.index: first for part, first in zip(data, ends, strict=False)}
 
     def leaf(part: Part) -> Any:
         """What the function sees in place of a value. Its arrays of floats must be able to hold symbols."""
         is_list = type(part.value) is list
         is_real = part.kind == "array" and np.asarray(part.value).dtype == float
-        if part.index in symbols:
-            return symbols[part.index].tolist() if is_list else adopt(symbols[part.index].copy())
-        if is_real and not is_list and part.value.size < most_nodes // 8:
-            return adopt(part.value.astype(object))
+        if part.index in firsts:
+            symbols = _leaves(graph, ("dataset", ends[-1]), np.shape(part.value), firsts[part.index])
+            return symbols.tolist() if is_list else adopt(symbols)
+        if is_real and not is_list:
+            return adopt(Symbols(part.value.copy()))
         return symbolic_version(part.value) if part.kind in ("fixed", "foreign") else copy_data(part)
 
     def make_function(part: Part) -> Any:
         return bare_function(with_arms(part, arms), BUILTINS | {NAME: arms})
 
-    def run() -> np.ndarray:
+    def run() -> Symbols:
         arms.begin()
-        return np.asarray(
-            Clone(capture, leaf, make_function)(*(adopt(each.copy()) for each in inputs)), object
+        inputs = (
+            _leaves(graph, ("inputs", array, math.prod(shape)), shape) for array, shape in enumerate(shapes)
         )
+        return as_symbols(Clone(capture, leaf, make_function)(*map(adopt, inputs)))
 
-    result = _explore(graph, run)
-    outputs = [graph.number_of(value) for value in result.flat]
+    with recording_in(graph):
+        result = _explore(graph, run)
+        single = by_element(result.size, result)
+        outputs = list(map(graph.number_of, result.elements())) if single else [node_of(result.cells)]
     return Recording(*settle(graph.nodes, outputs, most_nodes), result.shape, [part.index for part in data])
 
 
@@ -137,8 +130,6 @@ def record(capture: Capture, shapes: Sequence[Shape], most_nodes: int) -> Record
     Data stays symbolic if it can, so that the graph also serves for other data.
     """
     data = [part for part in capture.of_kind("number", "array") if np.asarray(part.value).dtype == float]
-    if sum(map(math.prod, shapes)) > most_nodes // 2:
-        return Reason("its state is too large")
     # A function that uses SciPy is recorded anew at each call anyway, and with numbers SciPy does the work
     # that is the same for all states.
     small = sum(np.size(part.value) for part in data) < most_nodes // 4 and not capture.uses_scipy
