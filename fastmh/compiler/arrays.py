@@ -10,7 +10,7 @@ import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -130,7 +130,7 @@ class Symbols(np.lib.mixins.NDArrayOperatorsMixin):
     __slots__ = ("boolean", "cells")
     __array_ufunc__: Callable[..., Any]
     __array_function__: Callable[..., Any]
-    __getattr__: Callable[..., Any]
+    methods: ClassVar[Callable[["Symbols", str], Any]]
 
     def __init__(self, cells: np.ndarray, boolean: bool = False) -> None:
         self.cells, self.boolean = cells, boolean
@@ -168,6 +168,9 @@ class Symbols(np.lib.mixins.NDArrayOperatorsMixin):
         if self.is_symbolic:
             raise NotRecordable("it needs the values in an array of variables")
         return self.cells != 0 if self.boolean else self.cells
+
+    def __getattr__(self, name: str) -> Any:
+        return self.methods(name)
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -246,7 +249,7 @@ def from_elements(values: Sequence[Any], shape: tuple[int, ...]) -> Symbols:
     return Symbols(made.reshape(shape), boolean)
 
 
-def as_symbols(value: Any) -> Symbols:
+def as_symbols(value: Any) -> Any:
     """Anything that NumPy would take as an array of real numbers. An array of floats is not copied."""
     if type(value) is Symbols:
         return value

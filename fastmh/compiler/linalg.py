@@ -44,7 +44,7 @@ def _stacked(*arrays: np.ndarray) -> list[np.ndarray]:
     return [np.broadcast_to(each, stack + each.shape[-2:]) for each in arrays]
 
 
-def _product(a: Symbols, b: Symbols) -> Any:
+def _product(a: Any, b: Any) -> Any:
     (rows, inner), columns = a.shape[-2:], b.shape[-1]
     if b.ndim == 2 < a.ndim:
         return _product(a.reshape(-1, inner), b).reshape(*a.shape[:-1], columns)

@@ -273,9 +273,16 @@ def local_program(nodes: list[Node], root: int, size: int) -> Program | None:
     terms = split_terms(nodes, root)
     expansion = Expansion(nodes, 20 * MOST_STEPS)
     # One element of an array's sums is written out as an array of one row.
-    picks = [number for number, uses in enumerate(use_counts(nodes, terms)) if uses and nodes[number][0] == "element"]
+    picks = [
+        number
+        for number, uses in enumerate(use_counts(nodes, terms))
+        if uses and nodes[number][0] == "element"
+    ]
     for number in picks:
-        nodes[number] = ("output", expansion.read(nodes[number][2], View(np.array([expansion.details(number)]))))
+        nodes[number] = (
+            "output",
+            expansion.read(nodes[number][2], View(np.array([expansion.details(number)]))),
+        )
     alike: dict[Template, list[Statement]] = defaultdict(list)
     for term in terms:
         for piece, rows in expansion.pieces(term) if expansion.counts[term] else [(term, int(bool(picks)))]:

@@ -137,7 +137,8 @@ _REARRANGING: tuple[Any, ...] = (
     *(np.fft.fftshift, np.fft.ifftshift, np.lib.stride_tricks.sliding_window_view),
 )
 _JOINING: tuple[Any, ...] = (np.concatenate, np.stack, np.hstack, np.vstack, np.dstack, np.column_stack)
-_WRITING = {np.fill_diagonal: 1, np.copyto: 1, np.put: 2, np.place: 2, np.putmask: 2, np.put_along_axis: 2}
+_WRITING: dict[Any, int] = {np.fill_diagonal: 1, np.copyto: 1}
+_WRITING |= dict.fromkeys((np.put, np.place, np.putmask, np.put_along_axis), 2)
 MOVING: dict[Any, Callable[..., Any]] = {
     **{function: rearranging(function) for function in _REARRANGING},
     **{function: _joining(function) for function in _JOINING},

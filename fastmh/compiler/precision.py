@@ -149,7 +149,7 @@ def _pairwise(terms: np.ndarray, add: Callable[[Any, Any], Any]) -> Any:
 
 
 def _sums_in_order(graph: Graph, source: int, edges: np.ndarray, pairwise: bool) -> int:
-    """A "sums" node as a fold, which adds as NumPy does. An empty segment takes a zero, put after the terms."""
+    """A "sums" node as a fold, which adds as NumPy does. An empty segment takes an added zero."""
     widths, count = np.diff(edges), graph.counts[source]
     if not widths.all():
         zero = graph.add(("literals", Table(np.zeros(1)), 1))

@@ -92,7 +92,7 @@ def _columns(rows: Symbols) -> list[Any]:
 
 
 def _as_rows(ufunc: np.ufunc, array: Any, axes: tuple[int, ...]) -> Symbols:
-    """A row for each result. NumPy adds and multiplies booleans as numbers, and does the opposite in logic."""
+    """A row for each result. NumPy adds booleans as numbers, and takes numbers as booleans in logic."""
     array = as_symbols(array)
     if ufunc in (np.add, np.multiply):
         array = array.as_floats()

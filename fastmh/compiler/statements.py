@@ -204,7 +204,7 @@ SHARED = -1
 
 
 class Cut(Expansion):
-    """The `statements` that compute the roots. `sizes` has the slots of each array, and `sums` what is added to.
+    """The `statements` for the roots. `sizes` has the slots of each array, and `sums` what is added to.
 
     It goes back from the roots once, to find what is used and what needs slots. What each statement is to be
     is noted on the way, and written when all that is known.
@@ -218,7 +218,7 @@ class Cut(Expansion):
         self.sums: set[int] = set()
         self.sizes: dict[int, int] = {}
         self.continues: dict[int, int] = {}  # for a fold, the copy of its source, whose slots it shares
-        # A single number belongs to the statement that all its users belong to. If they differ, it gets a slot.
+        # A single number belongs to the statement that all its users do. If they differ, it gets a slot.
         self._owner: dict[int, object] = {}
         self._slots: set[int] = set()
         self._views: dict[int, dict[View, None]] = defaultdict(dict)
@@ -312,10 +312,11 @@ class Cut(Expansion):
 
     def _use_operands(self, number: int, view: View, depth: int) -> None:
         name, *operands = self.nodes[number]
-        for operand, each in (
-            [self.follow(number, view)] if name == "gather" else [(o, view) for o in operands]
-        ):  # type: ignore[misc]
-            self._use(operand, each, depth)
+        if name == "gather":
+            followed: Any = self.follow(number, view)
+            operands, view = followed[:1], followed[1]
+        for operand in operands:
+            self._use(operand, view, depth)
 
     def _visit_array(self, number: int, is_total: bool) -> None:
         (name, *operands), views = self.nodes[number], list(self._views[number])

@@ -304,7 +304,7 @@ def _for_symbols(value: Any) -> Any:
 
 @functools.cache
 def _keeping_arrays(function: FunctionType) -> FunctionType:
-    """One of NumPy's functions in Python, such as `diff`, whose `asarray` and the like leave `Symbols` whole."""
+    """A copy of a function of NumPy's, such as `diff`, in which `asarray` leaves `Symbols` as they are."""
     variables = {name: _for_symbols(value) for name, value in function.__globals__.items()}
     made = FunctionType(function.__code__, variables, None, function.__defaults__, function.__closure__)
     made.__kwdefaults__ = function.__kwdefaults__
@@ -358,11 +358,46 @@ def _flat(array: Symbols) -> Symbols:
 _ARRAY_METHODS: dict[str, Callable[..., Any]] = {
     **{
         name: rearranging(getattr(np.ndarray, name))
-        for name in ["reshape", "ravel", "flatten", "copy", "transpose", "swapaxes", "squeeze", "take", "repeat", "diagonal"]
+        for name in [
+            "reshape",
+            "ravel",
+            "flatten",
+            "copy",
+            "transpose",
+            "swapaxes",
+            "squeeze",
+            "take",
+            "repeat",
+            "diagonal",
+        ]
     },
     **{
         name: getattr(np, name)
-        for name in ["sum", "prod", "min", "max", "any", "all", "mean", "var", "std", "cumsum", "cumprod", "dot", "trace", "clip", "round", "conj", "conjugate", "argsort", "argmax", "argmin", "argpartition", "searchsorted", "put"]
+        for name in [
+            "sum",
+            "prod",
+            "min",
+            "max",
+            "any",
+            "all",
+            "mean",
+            "var",
+            "std",
+            "cumsum",
+            "cumprod",
+            "dot",
+            "trace",
+            "clip",
+            "round",
+            "conj",
+            "conjugate",
+            "argsort",
+            "argmax",
+            "argmin",
+            "argpartition",
+            "searchsorted",
+            "put",
+        ]
     },
     "astype": astype,
     "fill": lambda array, value: array.__setitem__(..., value),
@@ -385,6 +420,6 @@ def _attribute(array: Symbols, name: str) -> Any:
     return getattr(array.numbers().copy(), name)
 
 
-Symbols.__getattr__ = _attribute
+Symbols.methods = _attribute  # type: ignore[assignment]
 for _kind in (Symbol, Symbols, Objects):
     _kind.__array_ufunc__, _kind.__array_function__ = _array_ufunc, _array_function  # type: ignore[method-assign,assignment]

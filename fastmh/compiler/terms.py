@@ -129,7 +129,7 @@ def split_terms(nodes: list[Node], root: int, within_arrays: bool = True) -> lis
 
 
 def joined_by_count(nodes: list[Node], terms: list[int]) -> list[int]:
-    """The terms, with a few arrays of one length added together: in one loop, what they share needs no slots."""
+    """The terms, with a few arrays of one length added up. In one loop, what they share needs no slots."""
     counts, alike = counts_of(nodes), defaultdict(list)
     for term in terms:
         alike[counts[term]].append(term)

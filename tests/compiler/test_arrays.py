@@ -37,7 +37,9 @@ def assert_right(energy, shape=(60,), lanes=8, local=None):
     assert local is None or local == (terms is not None)
     for coordinate in (0, 1, size // 2, size - 1) if terms else ():
         moved = states + 0.7 * (np.arange(size) == coordinate).reshape(shape)
-        before, after = (run_program(compiled, terms, "local", each, (), coordinate) for each in (states, moved))
+        before, after = (
+            run_program(compiled, terms, "local", each, (), coordinate) for each in (states, moved)
+        )
         np.testing.assert_allclose(after - before, in_python(energy, moved) - expected, 0, 1e-10 * scale)
     return compiled.recorded
 
@@ -119,25 +121,35 @@ ARRAYS = {
     "scattered": scattered,
     "series": series,
     "stepped": stepped,
-    "axes": lambda x: np.concatenate([np.outer(x, x[:9]).reshape(6, 10, 9).sum(a).ravel() for a in (0, (0, 2))]),
+    "axes": lambda x: np.concatenate(
+        [np.outer(x, x[:9]).reshape(6, 10, 9).sum(a).ravel() for a in (0, (0, 2))]
+    ),
     "extremes": lambda x: x.reshape(4, 15).max(axis=1, keepdims=True) - np.min(x) + np.logaddexp.reduce(x),
     "products": lambda x: np.prod(np.cos(x / 4).reshape(10, 6), axis=0) + np.cumprod(np.cos(x / 9))[::10],
     "running totals": lambda x: np.cumsum(x) + np.cumsum(x.reshape(20, 3), 0).ravel() + sum(x**2),
-    "moments": lambda x: x.reshape(12, 5).std(axis=0, ddof=1) + np.var(x) + np.linalg.norm(x) + np.trapezoid(x),
-    "conditions": lambda x: np.where(np.roll(x > 0, 1) & (x > 0.1), np.log(x), x.clip(-1, None)) + (x < 0).sum(),
+    "moments": lambda x: (
+        x.reshape(12, 5).std(axis=0, ddof=1) + np.var(x) + np.linalg.norm(x) + np.trapezoid(x)
+    ),
+    "conditions": lambda x: (
+        np.where(np.roll(x > 0, 1) & (x > 0.1), np.log(x), x.clip(-1, None)) + (x < 0).sum()
+    ),
     "any and all": lambda x: x * (2 if np.any(x > 2.2) and not (x < 2.5).all() else 1),
     "powers": lambda x: x[:, None] ** np.arange(4) + np.abs(x[:, None]) ** (1 + DATA[:, :4] ** 2),
     "NumPy's own": lambda x: np.cross(x.reshape(20, 3), np.polyval(x[:3], x).reshape(3, 20).T),
     "convolutions": lambda x: np.concatenate(
         [np.convolve(x, x[:20], "same"), np.correlate(x[:4], x, "same"), np.convolve(x[:3], x)]
     ),
-    "matrix and vector": lambda x: np.concatenate([TALL @ x, np.tanh(TALL @ x) @ TALL, TALL[:, :5] @ x[:5]]) / 9,
+    "matrix and vector": lambda x: (
+        np.concatenate([TALL @ x, np.tanh(TALL @ x) @ TALL, TALL[:, :5] @ x[:5]]) / 9
+    ),
     "data alone": lambda x: (TALL.T @ TALL / 99 + np.linalg.inv(DATA)) @ x,
     "two matrices": lambda x: np.outer(x[:9], x[:21]) @ np.sin(np.outer(x[:21], x[-7:])),
     "stacks": lambda x: np.sin(np.outer(x, x[:6]).reshape(2, 30, 6)) @ x.reshape(2, 6, 5) @ DATA[:5, :6],
     "small stacks": lambda x: x.reshape(15, 2, 2) @ np.roll(x.reshape(15, 2, 2), 1, 0),
-    "einsum": lambda x: np.einsum("i,ij,j", x, DATA, x) / 9
-    + np.einsum("...ii,k...->k...", np.outer(x[:18], x[:3]).reshape(6, 3, 3), x.reshape(10, 6)),
+    "einsum": lambda x: (
+        np.einsum("i,ij,j", x, DATA, x) / 9
+        + np.einsum("...ii,k...->k...", np.outer(x[:18], x[:3]).reshape(6, 3, 3), x.reshape(10, 6))
+    ),
 }
 
 
@@ -175,7 +187,9 @@ LINEAR_ALGEBRA = {
     "cho_solve": lambda x: linalg.cho_solve(linalg.cho_factor(kernel(x)), x[-19:]),
     "positive": lambda x: linalg.solve(kernel(x), x[-38:].reshape(19, 2), lower=True, assume_a="pos"),
     "triangular": triangular_solutions,
-    "solve": lambda x: np.linalg.solve(general(x), x[-7:]) + linalg.solve(general(x), GRID[:7], transposed=True),
+    "solve": lambda x: (
+        np.linalg.solve(general(x), x[-7:]) + linalg.solve(general(x), GRID[:7], transposed=True)
+    ),
     "fixed matrix": lambda x: np.linalg.solve(DATA, x),
     "inverse": lambda x: np.linalg.inv(general(x)) + np.linalg.matrix_power(general(x) / 4, 3),
     "determinants": lambda x: [
@@ -183,9 +197,11 @@ LINEAR_ALGEBRA = {
         linalg.det(general(x) / 3),
         np.linalg.det(x[:9].reshape(3, 3)),
     ],
-    "stacks": lambda x: np.linalg.inv(x.reshape(15, 2, 2) / 4 + np.eye(2)).sum((1, 2))
-    + np.linalg.slogdet(x.reshape(15, 2, 2)).logabsdet
-    + np.linalg.cholesky(x.reshape(15, 2, 2) / 9 + np.eye(2))[:, 1, 1],
+    "stacks": lambda x: (
+        np.linalg.inv(x.reshape(15, 2, 2) / 4 + np.eye(2)).sum((1, 2))
+        + np.linalg.slogdet(x.reshape(15, 2, 2)).logabsdet
+        + np.linalg.cholesky(x.reshape(15, 2, 2) / 9 + np.eye(2))[:, 1, 1]
+    ),
 }
 
 
@@ -276,12 +292,16 @@ def test_sums_that_decide_a_step_are_added_as_in_numpy():
         return np.concatenate(sums) % 2.0**-30
 
     states = RNG.normal(size=(8, 1500)) * 100
-    np.testing.assert_array_equal(values(compile_by("recorded", digits, states[0]), states), in_python(digits, states))
+    np.testing.assert_array_equal(
+        values(compile_by("recorded", digits, states[0]), states), in_python(digits, states)
+    )
 
 
 def gauge_action(a):
     return -sum(
-        np.sum(np.cos(a[m] + np.roll(a[n], -1, m) - np.roll(a[m], -1, n) - a[n])) for m in range(4) for n in range(m)
+        np.sum(np.cos(a[m] + np.roll(a[n], -1, m) - np.roll(a[m], -1, n) - a[n]))
+        for m in range(4)
+        for n in range(m)
     )
 
 
