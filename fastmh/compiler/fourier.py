@@ -68,7 +68,8 @@ def _resized(z: Any, length: int) -> Any:
 
 
 def _transform(a: Any, n: Any = None, axis: int = -1, norm: Any = None, *, inverse: bool, real: bool) -> Any:
-    z = np.moveaxis(Complex(*parts(a)) if is_complex(a) else as_symbols(a).as_floats(), axis, -1)
+    z: Any = Complex(*parts(a)) if is_complex(a) else as_symbols(a).as_floats()
+    z = np.moveaxis(z, axis, -1)
     length = n if n is not None else 2 * (z.shape[-1] - 1) if real and inverse else z.shape[-1]
     z = _resized(z, length)
     if real and inverse:

@@ -4,7 +4,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable
-from types import FunctionType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -172,15 +172,15 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
     return total if ord == 1 else np.sqrt(total)
 
 
-def _mean(x: Any, axis: Any = None, keepdims: Any = False) -> Any:
+def _mean(x: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     x = as_symbols(x)
     total = np.add.reduce(x, axis=axis, keepdims=keepdims)
     return total / (x.size // np.size(total))
 
 
-def _variance(x: Any, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
+def _variance(x: Any, axis: Any = None, *, ddof: int = 0, keepdims: Any = False) -> Any:
     x = as_symbols(x)
-    total = np.add.reduce((x - _mean(x, axis, True)) ** 2, axis=axis, keepdims=keepdims)
+    total = np.add.reduce((x - _mean(x, axis, keepdims=True)) ** 2, axis=axis, keepdims=keepdims)
     return total / (x.size // np.size(total) - ddof)
 
 
@@ -410,7 +410,7 @@ _ARRAY_METHODS: dict[str, Callable[..., Any]] = {
 
 def _attribute(array: Symbols, name: str) -> Any:
     if name in _ARRAY_METHODS:
-        return functools.partial(_ARRAY_METHODS[name], array)
+        return MethodType(_ARRAY_METHODS[name], array)
     if name in ("T", "mT", "real", "imag"):
         return array.like(getattr(array.cells, name))
     if name == "flat":

@@ -11,7 +11,16 @@ from typing import Any
 import numpy as np
 
 from fastmh.compiler.arms import NAME, Arms, Opens, Retry
-from fastmh.compiler.arrays import Symbols, adopt, array_of, as_symbols, by_element, node_of, recording_in, where
+from fastmh.compiler.arrays import (
+    Symbols,
+    adopt,
+    array_of,
+    as_symbols,
+    by_element,
+    node_of,
+    recording_in,
+    where,
+)
 from fastmh.compiler.branches import with_arms
 from fastmh.compiler.capture import Capture, Part
 from fastmh.compiler.clone import Clone, bare_function, copy_data
