@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from fastmh.compiler.arrays import Symbols, adopt, as_symbols, is_symbolic
 from fastmh.compiler.graph import NotRecordable
 from fastmh.compiler.scipy.substitute import Substitute, apply, bind
 from fastmh.compiler.scipy.table import home_of, substitute_for
-from fastmh.compiler.symbolic import adopt, as_objects, is_symbolic
 
 MODULES = tuple(
     f"scipy.{name}"
@@ -27,8 +27,8 @@ def _unwrapped(value: Any) -> Any:
     """An argument without symbols, as SciPy takes it."""
     if isinstance(value, Standing):
         return value._own()
-    if isinstance(value, np.ndarray) and value.dtype == object:
-        return np.array(value.tolist()).reshape(value.shape)
+    if type(value) is Symbols:
+        return value.numbers()
     return type(value)(map(_unwrapped, value)) if type(value) in (list, tuple) else value
 
 
@@ -37,14 +37,14 @@ def _wrapped(result: Any) -> Any:
         return Standing(result)
     # The function may go on to store symbols in it.
     if type(result) is np.ndarray and result.dtype == float and result.ndim:
-        return adopt(as_objects(result))
+        return Symbols(result.copy())
     return result
 
 
 def _operand(value: Any) -> Any:
     """An argument as the definitions take it: an array or a NumPy scalar, unless it is an option."""
     if is_symbolic(value):
-        return adopt(as_objects(value))
+        return adopt(as_symbols(value))
     if value is None or isinstance(value, str | bool) or callable(value):
         return value
     if type(value) in (list, tuple) and len({np.shape(each) for each in value}) > 1:
