@@ -4,7 +4,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable
-from types import FunctionType, MethodType, ModuleType
+from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,6 @@ from fastmh.compiler.arrays import (
     elementwise,
     is_symbolic,
 )
-from fastmh.compiler.clone import ModuleView
 from fastmh.compiler.complex import FUNCTIONS as COMPLEX_FUNCTIONS
 from fastmh.compiler.complex import complex_function, complex_ufunc, is_complex
 from fastmh.compiler.fourier import TRANSFORMS
@@ -294,18 +293,19 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
 }
 
 
-def _for_symbols(value: Any) -> Any:
-    if isinstance(value, ModuleType):
-        return ModuleView(value, _for_symbols)
-    if any(value is each for each in (*CREATORS, *CONVERTERS)):
-        return functools.partial(create if value in CREATORS else convert, value)
-    return value
+def _for_symbols(variables: dict[str, Any]) -> dict[str, Any]:
+    ours = {each.__name__: functools.partial(create, each) for each in CREATORS}
+    ours |= {each.__name__: functools.partial(convert, each) for each in CONVERTERS}
+    return variables | {name: ours[name] for name in ours if variables.get(name) is getattr(np, name)}
 
 
 @functools.cache
 def _keeping_arrays(function: FunctionType) -> FunctionType:
     """A copy of a function of NumPy's, such as `diff`, in which `asarray` leaves `Symbols` as they are."""
-    variables = {name: _for_symbols(value) for name, value in function.__globals__.items()}
+    variables = {
+        name: SimpleNamespace(**_for_symbols(vars(value))) if isinstance(value, ModuleType) else value
+        for name, value in _for_symbols(function.__globals__).items()
+    }
     made = FunctionType(function.__code__, variables, None, function.__defaults__, function.__closure__)
     made.__kwdefaults__ = function.__kwdefaults__
     return made
