@@ -8,6 +8,7 @@ import numpy as np
 
 from fastmh.arguments.call import Call
 from fastmh.arguments.comm import ranks_of
+from fastmh.arguments.device import card_for
 from fastmh.arguments.length import seconds_from
 from fastmh.arguments.names import naming_errors
 from fastmh.compiler.fingerprint import fingerprint
@@ -41,6 +42,7 @@ def anneal(
     store: str | os.PathLike[str] | None = None,
     threads: int | None = None,
     comm: Any = None,
+    device: str = "cpu",
     progress: bool | None = None,
     rng: Any = None,
 ) -> Annealed:
@@ -48,7 +50,7 @@ def anneal(
 
     Parameters
     ----------
-    target, start, starts, chains, args, bounds, move, acceptance, threads, comm, progress, rng
+    target, start, starts, chains, args, bounds, move, acceptance, threads, comm, device, progress, rng
         As for `sample`.
     temperature : (hot, cold), array or None
         The ends of a geometric schedule, or one temperature per step. None chooses the ends from the target.
@@ -72,6 +74,7 @@ def anneal(
     """
     with (
         ranks_of(comm) as ranks,
+        card_for(device, ranks) as card,
         refusing_memory_errors("use fewer chains or steps, or a smaller system"),
         naming_errors(start, starts),
     ):
@@ -81,6 +84,7 @@ def anneal(
         simulation = call.simulation(
             target, start, threads, starts=starts, chains=chains, args=args, bounds=bounds, move=move,
             acceptance=acceptance, temperatures=np.ones(1) if given is None else given[:1], annealing=True,
+            card=card,
         )  # fmt: skip
         plan, system = simulation.plan, simulation.system
 

@@ -41,7 +41,7 @@ class Sampler(dimod.Sampler, dimod.Initialized):
         names = (
             "beta_range", "num_reads", "num_sweeps", "num_sweeps_per_beta", "beta_schedule", "seed",
             "interrupt_function", "initial_states", "initial_states_generator", "randomize_order",
-            "proposal_acceptance_criteria", "threads",
+            "proposal_acceptance_criteria", "threads", "device",
         )  # fmt: skip
         return {name: [] for name in names} | {"beta_schedule_type": ["beta_schedule_options"]}
 
@@ -71,6 +71,7 @@ class Sampler(dimod.Sampler, dimod.Initialized):
         randomize_order: bool = False,
         proposal_acceptance_criteria: str = "Metropolis",
         threads: int | None = None,
+        device: str = "cpu",
         **unknown: Any,
     ) -> dimod.SampleSet:
         """Anneal a binary quadratic model, and return the last state of each read.
@@ -95,7 +96,7 @@ class Sampler(dimod.Sampler, dimod.Initialized):
         randomize_order : bool
             Pick sites at random instead of in turn, which is slower.
         proposal_acceptance_criteria : {"Metropolis", "Gibbs"}
-        threads : int, optional
+        threads, device : optional
             As for `fastmh.anneal`.
         """
         started = time.perf_counter_ns()
@@ -129,7 +130,14 @@ class Sampler(dimod.Sampler, dimod.Initialized):
             beta_range = [1 / temperature for temperature in temperature_range(model)]
         betas = _betas(beta_schedule_type, beta_range, beta_schedule, num_sweeps, num_sweeps_per_beta)
         move = SingleSite("random" if randomize_order else "sweep")
-        settings = {"move": move, "acceptance": rule, "threads": threads, "rng": rng, "progress": False}
+        settings = {
+            "move": move,
+            "acceptance": rule,
+            "threads": threads,
+            "device": device,
+            "rng": rng,
+            "progress": False,
+        }
         prepared = time.perf_counter_ns()
 
         batches, size = [], reads if interrupt_function is None else BATCH

@@ -9,8 +9,10 @@ import numpy as np
 from fastmh import temperatures
 from fastmh.arguments.call import Call
 from fastmh.arguments.comm import ranks_of
+from fastmh.arguments.device import card_for
 from fastmh.arguments.length import Length
 from fastmh.arguments.names import RESERVED_NAMES, naming_errors, of_arrays
+from fastmh.backend.cuda.card import Card
 from fastmh.backend.machine import compile_seconds
 from fastmh.core.events import Event
 from fastmh.ensembles.exchange import swap_event
@@ -54,6 +56,7 @@ def sample(
     store: str | os.PathLike[str] | None = None,
     threads: int | None = None,
     comm: Any = None,
+    device: str = "cpu",
     progress: bool | None = None,
     rng: Any = None,
 ) -> Result | Any:
@@ -107,6 +110,8 @@ def sample(
         Threads in this process. The default is numba's count.
     comm : mpi4py communicator
         Spreads the chains over its ranks. Rank 0 gets the result, and the others None.
+    device : str
+        "cpu", or "cuda" or "cuda:1" for an NVIDIA GPU. What cannot run there is refused.
     progress : bool
         By default a bar appears after two seconds, in a terminal or notebook.
     rng : int, SeedSequence or Generator
@@ -132,7 +137,7 @@ def sample(
     2.0
     """
 
-    def attempt(ranks: Ranks, earlier: Attempt | None) -> Result | None:
+    def attempt(ranks: Ranks, card: Card | None, earlier: Attempt | None) -> Result | None:
         nonlocal starts, bounds, names
         # The arguments are read again if the run begins again, and an iterator can be read only once.
         starts, bounds, names = (
@@ -150,7 +155,7 @@ def sample(
         simulation = call.simulation(
             target, start, threads, findings, starts=starts, chains=chains, args=args, bounds=bounds,
             move=move, acceptance=acceptance, temperatures=values if inherited is None else inherited,
-            tempering=mode == "tempering", paired=bool(pairs), names=names,
+            tempering=mode == "tempering", paired=bool(pairs), names=names, card=card,
             observables=[(f, 1) for f in single.values()] + [(f, 2) for f in pairs.values()],
         )  # fmt: skip
         plan, system, problem = simulation.plan, simulation.system, simulation.problem
@@ -203,8 +208,13 @@ def sample(
     earlier: Attempt | None = None
     while True:
         try:
-            with ranks_of(comm) as ranks, refusing_memory_errors(FEWER_DRAWS), naming_errors(start, starts):
-                return attempt(ranks, earlier)
+            with (
+                ranks_of(comm) as ranks,
+                card_for(device, ranks) as card,
+                refusing_memory_errors(FEWER_DRAWS),
+                naming_errors(start, starts),
+            ):
+                return attempt(ranks, card, earlier)
         except Restart as restart:
             (earlier,) = restart.args
         ranks.signals.deliver()

@@ -123,7 +123,7 @@ def make_problem(
 ) -> Problem:
     """`fields` are the rest of `Problem`. `observables` may show how a list of `args` is meant."""
     states, count = _starts(start, starts, None if chains is None else whole_number("chains", chains))
-    moves = _moves(move)
+    moves, threads = _moves(move), whole_number("threads", threads)
     if isinstance(target, Model) and not isinstance(target, Finite | Spins | Particles):
         states = states or [target.default_start()]
     problem = Problem(
@@ -133,7 +133,7 @@ def make_problem(
         args=read_args(args, target, moves or (), observables),
         moves=moves,
         rule=rule_named(acceptance),
-        team=Team(whole_number("threads", threads)),
+        team=Team(1 if fields.get("card") else threads),
         **fields,
     )
     return _aligned(with_names(problem, names))

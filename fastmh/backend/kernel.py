@@ -59,9 +59,10 @@ def allocating_kernel(function: Callable[[Declared, int], Any]) -> Kernel[Declar
 def _emit_call(context: Any, builder: Any, address: Any, n: Any) -> Any:
     row = builder.inttoptr(address, WORD.as_pointer())
     kinds = (types.CPointer(types.int64), types.int64)
-    code = builder.inttoptr(
-        builder.load(row), context.call_conv.get_function_type(types.int64, kinds).as_pointer()
-    )
+    code = builder.load(row)
+    # It is marked as C++ marks a vtable, so that LLVM can make the call direct when it links for a GPU.
+    code.set_metadata("invariant.group", builder.module.add_metadata([]))
+    code = builder.inttoptr(code, context.call_conv.get_function_type(types.int64, kinds).as_pointer())
     return context.call_conv.call_function(
         builder, code, types.int64, kinds, (builder.gep(row, [WORD(1)]), n)
     )

@@ -8,7 +8,7 @@ import functools
 import hashlib
 import operator
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
@@ -34,12 +34,18 @@ class Blocked(np.ndarray):
     """An array whose first axis runs over blocks. A kernel sees only its own block's part."""
 
 
+class Address(NamedTuple):
+    """A word that points to an array, or to a routine's table. A GPU has these in other places."""
+
+    target: Any
+
+
 @dataclasses.dataclass
 class Entry:
     """One argument: how compiled code reads it, its words, and the memory that they point to."""
 
     reader: "Reader"
-    words: list[Any]  # each an integer, or an array of one integer per block
+    words: list[Any]  # each an integer, an array of one integer per block, or an `Address`
     owner: Any = None
 
 
@@ -242,14 +248,15 @@ def _read_item(context: Any, builder: Any, sig: Any, values: Any) -> Any:
     return _read_attribute(context, builder, sig.args[0], values[0], sig.args[1].literal_value)
 
 
+def start_of(array: np.ndarray) -> int:
+    return array.__array_interface__["data"][0]
+
+
 def _array_entry(array: np.ndarray) -> Entry:
-    address: Any = array.__array_interface__["data"][0]
-    seen = array
-    if isinstance(array, Blocked):
-        address, seen = address + np.arange(len(array)) * array.strides[0], array[0, ...]
+    seen = array[0, ...] if isinstance(array, Blocked) else array
     if not seen.flags.c_contiguous:
         raise TypeError("a kernel's arrays must be contiguous")
-    return Entry(_Array(array.dtype, seen.ndim, array.flags.writeable), [address, *seen.shape], array)
+    return Entry(_Array(array.dtype, seen.ndim, array.flags.writeable), [Address(array), *seen.shape])
 
 
 def constant_entry(value: Any) -> Entry:

@@ -6,10 +6,13 @@ import pkgutil
 from collections.abc import Iterator
 from typing import Any
 
+import llvmlite.binding as llvm
 import numba
 from llvmlite import ir
 from numba.core import callconv, config, types
 from numba.core.registry import cpu_target
+
+from fastmh.simd.vector import for_gpu
 
 TESTED = "numba>=0.68,<0.69"
 
@@ -35,6 +38,7 @@ _PRIVATE_NAMES = (
     "numba.core.codegen:JITCodeLibrary._get_compiled_object",
     "numba.core.codegen:JITCodeLibrary.has_dynamic_globals",
     "numba.core.registry:cpu_target.target_context._internal_codegen._tm",
+    "numba.core.codegen:CPUCodegen._pass_builder",
     "numba.np.ufunc.parallel:_is_initialized",
     "numba.np.ufunc.parallel:_launch_threads",
 )
@@ -97,7 +101,20 @@ def our_settings() -> Iterator[None]:
     ours = {"DISABLE_JIT": 0, "DEBUGINFO_DEFAULT": 0, "BOUNDSCHECK": config.BOUNDSCHECK or None}
     theirs = {name: getattr(config, name) for name in ours}
     vars(config).update(ours)
+    codegen = cpu_target.target_context.codegen()
+    if for_gpu():
+        # What suits this CPU would stay in the IR, so loops are left for the GPU's linker.
+        codegen._pass_builder = lambda **_: pass_builder(codegen._tm, level=2)
     try:
         yield
     finally:
         vars(config).update(theirs)
+        vars(codegen).pop("_pass_builder", None)
+
+
+def pass_builder(machine: Any, level: int, unrolls: bool = False) -> Any:
+    """LLVM's optimiser, without its vectorisers."""
+    tuning = llvm.create_pipeline_tuning_options(speed_level=level)
+    tuning.loop_vectorization = tuning.slp_vectorization = False
+    tuning.loop_unrolling = unrolls
+    return llvm.create_pass_builder(machine, tuning)

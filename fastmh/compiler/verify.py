@@ -15,6 +15,7 @@ from fastmh.compiler.clone import call_quietly
 from fastmh.compiler.reasons import Reason
 from fastmh.compiler.user import UserFunction
 from fastmh.errors import EnergyError
+from fastmh.simd.vector import for_gpu
 
 Route = Literal["recorded", "numba", "python"]
 # The relative gap that rounding explains. Python rounds single-precision data sooner than compiled code does.
@@ -50,6 +51,11 @@ def choose_route(
         user.not_recorded = reason or why_not_recorded()
         if user.not_recorded is None:
             return "recorded"
+    if for_gpu():
+        raise ValueError(
+            f"{user.name} cannot run on a GPU, which takes only functions that can be recorded: "
+            f'{user.not_recorded}. Rewrite it, or use device="cpu"'
+        )
     # Python may be slow, so it is asked only once.
     reason = reason or user.remembered("numba", why_not_numba)
     if reason is None:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fastmh.backend.cuda.card import Card
 from fastmh.backend.table import Blocked
 from fastmh.core.slots import Slots
 from fastmh.inputs import pieces
@@ -16,7 +17,7 @@ from fastmh.many_chains import MANY_CHAINS
 from fastmh.memory import require_memory
 from fastmh.simd import width
 from fastmh.simd.random import STREAM_WORDS, seed_streams
-from fastmh.simd.vector import CACHE_LINE, aligned_zeros
+from fastmh.simd.vector import CACHE_LINE, aligned_zeros, vector_bytes
 
 # A block's small arrays share two pages that no other block, and so no other thread, writes to.
 ARENA_BYTES = 8192
@@ -50,6 +51,7 @@ class Fields:
         self.tallies: dict[str, Blocked] = {}
         # For each array from `add_apart`: its rows on the ranks before this one, and the most on any rank.
         self._apart: dict[str, tuple[int, int]] = {}
+        self.flags: list[Blocked] = []
         self._listed: set[Role] = set()
         self._arena = [np.empty((0, 0), np.uint8)]  # what is left of it; in a list, which `within` shares
 
@@ -64,7 +66,9 @@ class Fields:
         name = self._new_name(name, role)
         size = math.prod(shape) * np.dtype(dtype).itemsize
         padded = -(-size // CACHE_LINE) * CACHE_LINE
-        if padded > ARENA_BYTES // 2:
+        if self.slots.card:
+            memory = self._on_card(self.slots.card, size + -size % vector_bytes())
+        elif padded > ARENA_BYTES // 2:
             memory = self._aligned(padded)
         else:
             if self._arena[0].shape[1] < padded + 2 * CACHE_LINE:
@@ -124,6 +128,18 @@ class Fields:
         what = f"the states of {self.slots.chains} chains"
         require_memory(math.prod(shape), what, "use fewer chains or a smaller system")
         return aligned_zeros(shape, np.uint8)
+
+    def _on_card(self, card: Card, size: int) -> np.ndarray:
+        # Each array is by itself, so that reading one on the host does not fetch the others from the card.
+        shape, what = (self.slots.blocks, size), f"the states of {self.slots.chains} chains"
+        for require in (card.require_room, require_memory):
+            require(math.prod(shape), what, "use fewer chains or a smaller system")
+        return card.zeros(shape, np.uint8)
+
+    def flag(self, name: str) -> Blocked:
+        """An integer that is the same in all blocks, and that tuning seldom changes. A GPU compiles it in."""
+        self.flags.append(self.add(name, (1,), np.int64))
+        return self.flags[-1]
 
     def scratch(self, shape: tuple[int, ...], dtype: Any = float) -> Blocked:
         return self.add(f"scratch{len(self.arrays)}", shape, dtype, Role.SCRATCH)

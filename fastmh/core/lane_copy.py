@@ -1,17 +1,18 @@
 """Columns: one lane's elements of an array, reached by address whatever the array's type."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from fastmh.backend.kernel import pointer
-from fastmh.backend.table import Blocked
+from fastmh.backend.table import Blocked, start_of
 from fastmh.simd import inline
 
 
 def column_addresses(array: np.ndarray, lanes: int) -> np.ndarray:
     """(block, lane): where each column of a lane-last array starts."""
-    first = array.__array_interface__["data"][0] + np.arange(len(array)) * array.strides[0]
+    first = start_of(array) + np.arange(len(array)) * array.strides[0]
     return first[:, None] + np.arange(lanes) * array.itemsize
 
 
@@ -24,10 +25,10 @@ def column_sizes(arrays: list[Blocked], lanes: int) -> np.ndarray:
 
 @inline
 def _move(
-    first: int, first_step: int, second: int, second_step: int, count: int, dtype: type, swap: bool
+    first: int, first_step: int, second: int, second_step: int, share: Any, dtype: type, swap: bool
 ) -> None:
     ours, theirs = pointer(first, dtype), pointer(second, dtype)
-    for i in range(count):
+    for i in share:
         value = theirs[i * second_step]
         if swap:
             theirs[i * second_step] = ours[i * first_step]
@@ -36,14 +37,14 @@ def _move(
 
 @inline
 def transfer(
-    to: int, to_step: int, source: int, source_step: int, count: int, itemsize: int, swap: bool
+    to: int, to_step: int, source: int, source_step: int, share: Any, itemsize: int, swap: bool
 ) -> None:
-    """Copy a column, or exchange two. Steps are in elements."""
+    """Copy a range of a column's elements, or exchange those of two. Steps are in elements."""
     if itemsize == 8:
-        _move(to, to_step, source, source_step, count, np.uint64, swap)
+        _move(to, to_step, source, source_step, share, np.uint64, swap)
     elif itemsize == 4:
-        _move(to, to_step, source, source_step, count, np.uint32, swap)
+        _move(to, to_step, source, source_step, share, np.uint32, swap)
     elif itemsize == 2:
-        _move(to, to_step, source, source_step, count, np.uint16, swap)
+        _move(to, to_step, source, source_step, share, np.uint16, swap)
     else:
-        _move(to, to_step, source, source_step, count, np.uint8, swap)
+        _move(to, to_step, source, source_step, share, np.uint8, swap)

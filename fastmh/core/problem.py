@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fastmh.backend.cuda.card import Card
 from fastmh.backend.threads import Team
 from fastmh.core.accept import Rule
 from fastmh.parameters import Parameters
@@ -38,6 +39,7 @@ class Problem:
     rank: int = 0
     ranks: int = 1
     team: Team = field(default_factory=Team)
+    card: Card | None = None  # the GPU that makes the steps
     made: float = field(default_factory=time.perf_counter)
 
     @property

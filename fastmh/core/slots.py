@@ -39,7 +39,7 @@ class Slots:
 
     def __init__(self, problem: Problem, chains: int, lanes: int) -> None:
         self.chains, self.lanes, self.temperatures = chains, lanes, len(problem.temperatures)
-        count = chains * self.temperatures
+        self.card, count = problem.card, chains * self.temperatures
         unit = (self.temperatures if problem.tempering else 1) * (2 if problem.paired else 1)
         per_group = unit * _units_per_group(unit, count // unit, lanes)
         self.group_size = -(-per_group // lanes)

@@ -4,12 +4,15 @@ import math
 
 import numpy as np
 
-from fastmh.backend.args import Args, Array
-from fastmh.backend.kernel import call_each, kernel
+from fastmh.backend.args import Args, Array, Static
+from fastmh.backend.in_turn import in_turn
+from fastmh.backend.kernel import call, kernel
 from fastmh.backend.routine import Routine
 from fastmh.backend.table import Blocked
+from fastmh.backend.threads import Team
 from fastmh.core.events import Event
 from fastmh.core.fields import Role
+from fastmh.core.partition import copying_parts, in_parts
 from fastmh.core.system import System
 from fastmh.simd import load, select, store
 from fastmh.simd.vector import vector_bytes
@@ -23,21 +26,21 @@ class KeepArgs(Args):
     improved: Array  # a flag for each lane
     mask: Array  # room for a flag for each byte of a row of lanes
     item_shift: int  # log2 of the bytes in an element
+    parts: Static[int]
 
 
 @kernel
-def _keep(args: KeepArgs, _: int) -> None:
-    """Copy the lanes that have improved. Working on bytes serves every type, a vector at a time."""
+def _keep(args: KeepArgs, part: int) -> None:
+    """Copy one part of the lanes that have improved. Working on bytes serves every type."""
     for byte in range(args.mask.size):
         args.mask[byte] = args.improved[(byte >> args.item_shift) & (args.improved.size - 1)]
-    for i in range(0, args.state.size, vector_bytes()):
+    for i in range(part * vector_bytes(), args.state.size, args.parts * vector_bytes()):
         improved = load(args.mask, i & (args.mask.size - 1)) != 0
         store(args.kept, i, select(improved, load(args.state, i), load(args.kept, i)))
 
 
 class CoolArgs(Args):
-    update_energy: list[Routine]
-    keep: list[Routine]
+    keep: Routine | None
     energy: Array
     lowest: Array
     improved: Array
@@ -48,15 +51,14 @@ class CoolArgs(Args):
 @kernel
 def _cool(args: CoolArgs, step: int) -> None:
     """Keep each state that is its chain's lowest yet, and set the temperature of the next step."""
-    call_each(args.update_energy)
     improvements = 0
     for lane in range(args.energy.size):
         args.improved[lane] = args.energy[lane] < args.lowest[lane]
         improvements += args.improved[lane]
         args.lowest[lane] = min(args.lowest[lane], args.energy[lane])
         args.beta[lane] = args.betas[min(step, args.betas.size - 1)]
-    if improvements:
-        call_each(args.keep)
+    if improvements and args.keep:
+        call(args.keep, 0)
 
 
 def _as_bytes(array: Blocked) -> np.ndarray:
@@ -84,25 +86,30 @@ class Cooling(Event):
                 improved=improved,
                 mask=fields.scratch((max(vector_bytes(), system.lanes * state.itemsize),), np.uint8),
                 item_shift=state.itemsize.bit_length() - 1,
+                parts=copying_parts(system.slots, state[0].nbytes // vector_bytes()),
             )
             for name, state in self._kept.items()
         ]
+        keep_all = in_turn([in_parts(fields, Team(), _keep(each), each.parts, once=True) for each in keep])
+        # A GPU's thread cannot start others, so there a large copy is launched after every step.
         args = CoolArgs(
-            update_energy=system.update_energy,
-            keep=list(map(_keep, keep)),
+            keep=None if keep_all.spread else keep_all,
             energy=system.energy,
             lowest=lowest,
             improved=improved,
             beta=system.beta,
             betas=1 / temperatures,
         )
-        super().__init__(_cool(args), period=1)
+        super().__init__(
+            system.update_energy, in_turn([_cool(args), *[keep_all] * bool(keep_all.spread)]), period=1
+        )
         self._system, self._lowest = system, lowest
         self.start_at(0)
 
     def start_at(self, step: int) -> None:
         """Take the present states for the lowest so far, and set this step's temperature."""
         self._lowest[...] = math.inf
+        self._system.run(self.prepare)
         self._system.run([self.routine], step)
 
     def return_to_lowest(self) -> None:

@@ -84,7 +84,7 @@ def random_sites(
     count, ends = positions.shape
 
     def prefetching(columns: tuple[Array, ...]) -> Routine | None:
-        large = system.arrangement.packs > CACHED_PACKS
+        large = system.arrangement.packs > CACHED_PACKS and not system.problem.card
         return (
             _prefetch(PrefetchArgs(tables=system.scalar_tables, positions=columns[:ends])) if large else None
         )

@@ -22,6 +22,9 @@ class Move:
     # if the move keeps that for some models.
     conserves: ClassVar[frozenset[str]] = frozenset()
 
+    # Set this if its kernels write only to arrays from `fields`, and call no Python.
+    runs_on_gpu: ClassVar[bool] = False
+
     name: ClassVar[str] = "Move"  # in messages and results; a subclass's own name unless it sets one
 
     def __init_subclass__(cls) -> None:

@@ -28,7 +28,7 @@ from fastmh.systems.sites.system import Sites
 class Overrelax(Move):
     """Reflects each continuous spin about its local field. It keeps the energy, so list it with others."""
 
-    conserves = frozenset({"energy"})
+    conserves, runs_on_gpu = frozenset({"energy"}), True
 
     def on_sites(self, system: Sites, mover: Mover) -> Routine:
         space, declared = system.space, system.probe.declared

@@ -43,6 +43,8 @@ class RandomWalk(Move):
     scale: Any = None
     shape: str = "uniform"
 
+    runs_on_gpu = True
+
     def __post_init__(self) -> None:
         require_choice("shape", self.shape, ("uniform", "normal"))
         # A run puts a labelled scale in the order of its start.

@@ -4,6 +4,7 @@ import dataclasses
 
 from fastmh import models
 from fastmh.core.problem import Problem
+from fastmh.plan.gpu import require_runs_on_gpu
 from fastmh.run.simulation import Plan, Simulation
 
 
@@ -11,6 +12,8 @@ def plan_for(problem: Problem) -> Plan:
     target = problem.target
     if isinstance(target, models.Finite | models.Spins | models.Particles) and problem.bounds is not None:
         raise ValueError(f"bounds apply to functions, not to {type(target).__name__}")
+    if problem.card:
+        require_runs_on_gpu(problem)
     if isinstance(target, models.Finite):
         from fastmh.plan.finite import plan_finite
 

@@ -15,6 +15,7 @@ from fastmh.moves._one_particle import OneParticle
 from fastmh.moves._own import OwnMove
 from fastmh.moves.base import Move
 from fastmh.plan import listed_values
+from fastmh.plan.gpu import SWAP_SPACING, chains_on_gpu
 from fastmh.plan.own_states import OwnStates
 from fastmh.run.simulation import Plan
 from fastmh.simd import width
@@ -31,6 +32,8 @@ MOST_PROPOSED_IN_LANES = 16
 # A fit takes the sixth power of the coordinates in time: for this many, as long as 50 calls of a millisecond.
 MOST_FITTED = 30
 MOST_DIMENSIONS = 4  # of a particle
+# On an H200, two chains a thread were quicker than one at 10 coordinates, and three times slower at 100.
+MOST_IN_PAIRS = 16
 SCATTERED_STATES = 128
 # An annealing ends this far below the differences between good states, so that it also polishes the best.
 COLDEST = 1e-7
@@ -43,6 +46,8 @@ def plan_function(problem: Problem) -> Plan:
     # In random order, chains in one vector would have to visit the same coordinates.
     apart = any(getattr(move, "order", None) == "random" for move in given)
     few = problem.chains and problem.chains * len(problem.temperatures) < 3
+    if problem.card and problem.starts is not None:
+        few = few or np.size(problem.starts[0]) > MOST_IN_PAIRS
     if any(isinstance(move, OwnMove) for move in given):
         states = OwnStates(problem)
         in_lanes = not apart and _own_moves_suit_lanes(problem, states.starts)
@@ -79,7 +84,7 @@ def plan_function(problem: Problem) -> Plan:
         moves=chosen,
         temperature_range=lambda system: temperature_range(),
         first_round=first_round,
-        swap_interval=swap_interval,
+        swap_interval=swap_interval * (SWAP_SPACING if problem.card else 1),
         keeps_states=True,
         polishes=values is None,
     )
@@ -105,6 +110,8 @@ def _own_moves_suit_lanes(problem: Problem, starts: np.ndarray) -> bool:
 
 def _chains_and_lanes(problem: Problem, energy: Energy) -> tuple[int, int]:
     compiled, temperatures = energy.compiled, len(problem.temperatures)
+    if problem.card:
+        return chains_on_gpu(problem, compiled.lanes, 1, energy.cost), compiled.lanes
     data = energy.size + compiled.user.capture.data_size
     slow = compiled.route == "python" or (compiled.route == "numba" and data > HEAVY_DATA)
     chains = problem.chains or (

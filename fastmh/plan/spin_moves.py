@@ -52,7 +52,7 @@ def default_moves(problem: Problem, probe: Probe) -> list[Move]:
     metropolis = problem.rule == Rule.METROPOLIS
     if metropolis and declared and not model.discrete:
         chosen.append(moves.Overrelax())
-    if problem.annealing or model.size > MOST_CLUSTERED or is_dense(model.lattice):
+    if problem.annealing or problem.card or model.size > MOST_CLUSTERED or is_dense(model.lattice):
         return chosen
     if declared and declared.bilinear and declared.two_valued and not _starts_against_field(problem):
         from fastmh.plan.two_valued import fits_in_bits
@@ -76,7 +76,7 @@ def may_hide_wells(problem: Problem, probe: Probe) -> bool:
     if declared and declared.bilinear and not np.any(declared.h) and _is_unfrustrated(probe):
         # But parts that are weakly joined need clusters, or random starts, to point different ways.
         even = isinstance(model.lattice, Regular) and not np.ndim(declared.J)
-        return given and not even and bool(problem.moves or is_dense(model.lattice))
+        return given and not even and bool(problem.moves or problem.card or is_dense(model.lattice))
     # The default starts of a uniform ferromagnet cover its phases.
     return given or probe.data_varies or not probe.ferromagnetic or bool(declared and np.ndim(declared.h))
 

@@ -15,6 +15,7 @@ from fastmh.models.infer import Probe, spread
 from fastmh.moves.base import Move
 from fastmh.moves.single_site import SingleSite
 from fastmh.plan import excitations
+from fastmh.plan.gpu import chains_on_gpu
 from fastmh.plan.spin_moves import default_moves, may_hide_wells
 from fastmh.plan.spin_starts import DefaultStarts, as_placed, given_starts, only_rearranges
 from fastmh.run.simulation import Plan
@@ -27,6 +28,7 @@ SMALL = 1024
 # Up to this many sites a ladder is cheap, and a chain's first round of this many updates takes a millisecond.
 SMALL_GLASS, GLASS_UPDATES = 128, 2**15
 COLD = 0.6  # of the temperature at which the spins begin to freeze
+BOND_COST = 4  # in a sweep, in vector operations
 KEEPS_ENERGY = "These moves never change the energy, so the temperature has no effect; add SingleSite()."
 
 
@@ -122,6 +124,10 @@ def _facts(problem: Problem, probe: Probe, chosen: list[Move], glassy: bool) -> 
 def _chains_and_lanes(problem: Problem) -> tuple[int, int]:
     """Chains go in the lanes of a small or awkward lattice, and sites in those of any other."""
     lattice, temperatures = problem.target.lattice, len(problem.temperatures)
+    if problem.card:
+        lanes = 1 if problem.chains == temperatures == 1 else width()
+        parts = colouring_of(lattice).arrangement(width() // lanes, lanes).parts(on_card=True)
+        return chains_on_gpu(problem, lanes, parts, BOND_COST * (lattice.size + lattice.n_bonds)), lanes
     # The speed with sites in lanes, against full lanes of chains. Scattered neighbours must be gathered.
     own_sites = colouring_of(lattice).fill * (0.8 if isinstance(lattice, Regular) else 0.6)
     favoured = lattice.size <= SMALL or own_sites < 0.4

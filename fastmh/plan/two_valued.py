@@ -14,6 +14,7 @@ from fastmh.inputs import pieces
 from fastmh.lattices import Regular
 from fastmh.models.ising import Binary, Ising
 from fastmh.moves.base import Move
+from fastmh.plan.gpu import FEWEST_THREADS, chains_on_gpu
 from fastmh.run.simulation import Plan
 from fastmh.simd import width
 from fastmh.simd.vector import vector_bytes
@@ -35,6 +36,8 @@ FEW_SLOTS, SMALL = 5, 1024
 LARGE_GRAPH = 2**17
 # The most chains in a block on a graph: one for each byte of a vector.
 WIDEST = 64
+# The chains of one GPU thread on a graph. Sixteen would need twice the registers.
+GPU_GRAPH_LANES = 8
 # The fraction of attempts that flip, in a typical run.
 FLIP_RATE = 0.2
 # With this many bonds, a site's are not all weak by chance.
@@ -54,7 +57,11 @@ def plan_two_valued(
     """
     model, exact = problem.target, not problem.annealing
     system: Callable[..., Any]
-    if fits_in_bits(model):
+    if problem.card:
+        if not (chosen := _on_gpu(problem)):
+            return None
+        system, chains, lanes = chosen
+    elif fits_in_bits(model):
         chains = _chains(problem, FEWEST_CHAINS if model.size >= LARGE_LATTICE else 2 * width())
         tiling = _quickest_tiling(problem, chains)
         system, lanes = functools.partial(Bits, tiling=tiling), tiling.lanes
@@ -68,6 +75,25 @@ def plan_two_valued(
         lanes = _quickest_lanes(problem, chains, adjacency)
     system = functools.partial(system, facts=facts, given=given, uniform=uniform)
     return Plan(system, chains, lanes, moves, lambda _: temperature_range(model), swap_interval=8)
+
+
+def _on_gpu(problem: Problem) -> tuple[Callable[..., Any], int, int] | None:
+    """The system, chains and lanes; or None for few chains on a graph, whose sites must share the threads."""
+    model, temperatures = problem.target, len(problem.temperatures)
+    if fits_in_bits(model):
+        tiling = tilings(model.lattice.shape, width())[-1 if problem.chains == temperatures == 1 else 0]
+        parts = tiling.patches(on_card=True).parts
+        chains = chains_on_gpu(problem, tiling.lanes, parts, tiling.vectors)
+        return functools.partial(Bits, tiling=tiling), chains, tiling.lanes
+    chains = chains_on_gpu(problem, GPU_GRAPH_LANES, 1, GPU_GRAPH_LANES * model.size)
+    if model.size > SMALL and (model.size > LARGE_GRAPH or chains * temperatures < FEWEST_THREADS):
+        return None
+    adjacency = Adjacency(model, exact=not problem.annealing)
+    return (
+        functools.partial(Graph, adjacency=adjacency, measured=not problem.annealing),
+        chains,
+        GPU_GRAPH_LANES,
+    )
 
 
 def fits_in_bits(model: Any) -> bool:

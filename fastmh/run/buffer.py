@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fastmh.backend.cuda.card import Card
+from fastmh.backend.cuda.memory import ordinary
 from fastmh.memory import require_memory
 from fastmh.run.pool import assemble
 from fastmh.run.ranks import Ranks
@@ -66,16 +68,22 @@ class DrawBuffer:
     """Holds up to `capacity` of a schedule's draws, from number `first` on, as (row, draw, ...) arrays."""
 
     def __init__(
-        self, quantities: dict[str, Quantity], schedule: Schedule, capacity: int, first: int = 0
+        self,
+        quantities: dict[str, Quantity],
+        schedule: Schedule,
+        capacity: int,
+        first: int = 0,
+        card: Card | None = None,
     ) -> None:
         self._quantities, self.schedule, self._capacity, self._first = quantities, schedule, capacity, first
         sizes = {
             name: (len(each.rows), -(-capacity // each.column.every)) for name, each in quantities.items()
         }
         size = sum(math.prod(sizes[name]) * each.item_bytes for name, each in quantities.items())
-        require_memory(size, f"draws={capacity}", FEWER_DRAWS)
+        for require in (*([card.require_room] if card else []), require_memory):
+            require(size, f"draws={capacity}", FEWER_DRAWS)
         self._arrays = {
-            name: np.empty((*sizes[name], *each.column.shape), each.column.dtype)
+            name: (card or np).empty((*sizes[name], *each.column.shape), each.column.dtype)
             for name, each in quantities.items()
         }
 
@@ -102,10 +110,10 @@ class DrawBuffer:
         self.receive(recorders)
 
     def between(self, start: int, end: int) -> dict[str, np.ndarray]:
-        """Views of the draws from `start` to `end`."""
+        """The draws from `start` to `end`: views, unless they are on a card."""
         every = {name: each.column.every for name, each in self._quantities.items()}
         return {
-            name: self._arrays[name][:, start // k - self._first // k : end // k - self._first // k]
+            name: ordinary(self._arrays[name][:, start // k - self._first // k : end // k - self._first // k])
             for name, k in every.items()
         }
 

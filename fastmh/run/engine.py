@@ -11,6 +11,7 @@ import numpy as np
 from fastmh.core.events import Event
 from fastmh.core.tuning import Tuner
 from fastmh.run.audit import Auditor
+from fastmh.run.card_loop import CardLoop
 from fastmh.run.function_values import PREFIX, FunctionValues, require_same_energies
 from fastmh.run.loop import Loop
 from fastmh.run.pacer import Pacer
@@ -66,7 +67,8 @@ class Engine:
         tuners = [*(mover.tuner for mover in simulation.movers if mover.tuner), *tuners]
         window_of = window_of or functools.partial(window_around, first_round=simulation.plan.rounds_begin)
         self.tuning = Tuning(simulation, ranks, tuners, window_of)
-        self.pacer = Pacer(Loop(simulation, events + self.tuning.events), ranks)
+        events, card = events + self.tuning.events, simulation.problem.card
+        self.pacer = Pacer(CardLoop(simulation, events, card) if card else Loop(simulation, events), ranks)
         self._auditor = Auditor(simulation)
         self._lent: EngineState | None = None
         self._unmarked = False  # whether there has been warm-up since the marks were set

@@ -15,6 +15,8 @@ from fastmh.simd.vector import CACHE_LINE
 class GroupArgs(Args):
     moves: Array  # (group, move, block): addresses
     events: Array  # (event, group): addresses
+    prepare: Array  # (group, call): the addresses of what each event runs first, end to end
+    edges: Array  # where each event's calls start and end there
     due: Array  # (group, event): the next step of each
     periods: Array
     span: Array  # the first step and the last, which another thread may lower to end the loop
@@ -39,6 +41,8 @@ def _advance_group(args: GroupArgs, group: int) -> None:
         step = stop
         for event in range(events.shape[0]):
             if due[group, event] == step:
+                for at in range(args.edges[event], args.edges[event + 1]):
+                    call(args.prepare[group, at], 0)
                 call(events[event, group], step)
                 due[group, event] += args.periods[event]
 
@@ -74,15 +78,17 @@ class Loop:
     def choose_moves(self) -> None:
         """Leave out the moves that rest. One that wakes may be compiled now."""
         simulation, events = self.simulation, self.events
-        routines = (each.when_awake() if each.when_awake else each.routine for each in simulation.movers)
-        if (moves := [routine for routine in routines if routine]) == self._moves:
+        if (moves := simulation.awake_moves()) == self._moves:
             return
         self._moves = moves
         groups, team, split = simulation.slots.groups, simulation.problem.team, simulation.system.parts > 1
         addresses = [np.broadcast_to(event.routine.addresses, groups) for event in events]
+        prepare = by_group(simulation.slots, [routine for event in events for routine in event.prepare])
         args = GroupArgs(
             moves=by_group(simulation.slots, moves),
             events=np.array(addresses, np.int64).reshape(len(events), groups),
+            prepare=prepare.reshape(groups, -1),
+            edges=np.cumsum([0, *(len(event.prepare) * prepare.shape[2] for event in events)]),
             due=self._due,
             periods=self._periods,
             span=self._span,

@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from fastmh.backend.args import Args, Array
+from fastmh.backend.args import Args, Array, Static
 from fastmh.backend.kernel import kernel
 from fastmh.backend.routine import Routine
 from fastmh.backend.table import Blocked
+from fastmh.backend.threads import Team
 from fastmh.core.lane_copy import column_addresses, column_sizes, transfer
+from fastmh.core.partition import copying_parts, in_parts
 from fastmh.core.system import System
 from fastmh.run.recorder import Recorder
 from fastmh.run.simulation import Simulation
@@ -19,25 +21,28 @@ class PartnerArgs(Args):
     sources: Array  # for each lane, the address of its partner's snapshot
     destinations: Array
     size: Array  # the elements in a snapshot, and the bytes in an element
+    parts: Static[int]
 
 
 @kernel
-def _fetch(args: PartnerArgs, _: int) -> None:
-    """Give each lane a copy of its partner's snapshot."""
-    lanes = args.sources.size
+def _fetch(args: PartnerArgs, part: int) -> None:
+    """Give each lane one part of its partner's snapshot."""
+    lanes, share = args.sources.size, range(part, args.size[0], args.parts)
     for lane in range(lanes):
-        transfer(args.destinations[lane], lanes, args.sources[lane], lanes, args.size[0], args.size[1], False)
+        transfer(args.destinations[lane], lanes, args.sources[lane], lanes, share, args.size[1], False)
 
 
 def _partner_states(system: System, states: Blocked) -> tuple[Routine, Blocked]:
     """A routine that gives each slot a copy of its partner's snapshot, and where it puts that."""
     partners, slots, lanes = system.fields.scratch(states.shape[1:], states.dtype), system.slots, system.lanes
+    (size,) = column_sizes([states], lanes)
     args = PartnerArgs(
         sources=column_addresses(states, lanes)[slots.find(slots.row ^ 1)].view(Blocked),
         destinations=column_addresses(partners, lanes).view(Blocked),
-        size=column_sizes([states], lanes)[0],
+        size=size,
+        parts=copying_parts(slots, size[0]),
     )
-    return _fetch(args), partners
+    return in_parts(system.fields, Team(), _fetch(args), args.parts, once=True), partners
 
 
 def make_recorders(

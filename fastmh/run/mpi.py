@@ -40,6 +40,7 @@ class MpiRanks(Ranks):
         # A duplicate keeps our messages apart from the user's, and pkl5 has no limit of 2 GB on a message.
         self._all = self._busy = self._own(pkl5.Intracomm(comm.Dup()))
         self._node = self._own(self._all.Split_type(MPI.COMM_TYPE_SHARED))
+        self.place_on_node = self._node.Get_rank()
         self._failure: BaseException | None = None
         self._left = False
         self._threads = 1

@@ -15,6 +15,7 @@ from fastmh.backend.worker import Job
 from fastmh.compiler.python_route.crew import Repeat, workers_for
 from fastmh.core.fields import Role
 from fastmh.errors import WorkerError
+from fastmh.run.card_loop import CardLoop
 from fastmh.run.loop import Loop
 from fastmh.run.ranks import Ranks
 
@@ -34,7 +35,7 @@ Stop = Literal["interrupted", "terminated", "out of time"]
 class Pacer:
     """Chunks run on a thread of their own, so that one slow step cannot hold up the caller."""
 
-    def __init__(self, loop: Loop, ranks: Ranks) -> None:
+    def __init__(self, loop: Loop | CardLoop, ranks: Ranks) -> None:
         self.loop, self.ranks = loop, ranks
         self._calls_python, self._team = loop.functions.calls_python, loop.simulation.problem.team
         self.clock = Clock()

@@ -15,6 +15,7 @@ class Ranks:
     """A single process. Every rank must make the same calls in the same order."""
 
     rank, size = 0, 1
+    place_on_node = 0  # among the ranks that share its machine
 
     def __init__(self) -> None:
         self.signals = Signals()

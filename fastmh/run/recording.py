@@ -14,6 +14,7 @@ from fastmh.run.pool import pool
 from fastmh.run.ranks import Ranks
 from fastmh.run.schedule import Schedule
 from fastmh.run.simulation import Simulation
+from fastmh.simd.vector import at_width
 
 SWAP_TALLIES = ("swap/tries", "swap/swaps", "swap/trips")
 
@@ -102,6 +103,7 @@ def make_record(
     ]
     pooled, shown = _pooled_counts(simulation, ranks, state, counters), problem.shown
 
+    @at_width(simulation.width)
     def final() -> Any:
         states = pool(simulation.slots, ranks, {"final": system.states(state.arrays)}, everywhere=False)
         return states["final"][:shown] if states else None
@@ -144,6 +146,7 @@ def make_record(
         **info,
         "steps": earlier.get("steps", 0) + state.step,
         "proposals": earlier.get("proposals", 0) + int(pooled["proposals"].sum()),
+        "device": problem.card.name if problem.card else "cpu",
         "route": system.facts.route,
         "moves": [
             move

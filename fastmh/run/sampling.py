@@ -25,6 +25,7 @@ from fastmh.run.resume import Resumed, resume
 from fastmh.run.schedule import MOST_STEPS, Rounds, Schedule
 from fastmh.run.stored_draws import StoredDraws
 from fastmh.run.underflow import require_enough_digits
+from fastmh.simd.vector import at_width
 from fastmh.targets import require_no_underflow
 
 # The draws that a stored run holds in memory between writes.
@@ -87,7 +88,7 @@ class Sampler:
         longer = dataclasses.replace(schedule, warmup=warmup, draws=recording.draws + draws)
         if longer.end > MOST_STEPS:
             raise ValueError(f"draws={draws} more would make a run of more than 2**60 steps")
-        with refusing_memory_errors(FEWER_DRAWS):
+        with refusing_memory_errors(FEWER_DRAWS), at_width(engine.simulation.width):
             return self.sample(Goal(longer, extends=recording))
 
 
@@ -164,11 +165,14 @@ class Sampling(Task):
     def _new_buffer(self, schedule: Schedule, continued: Recording | None) -> DrawBuffer:
         quantities, done = self._sampler.quantities, continued.draws if continued else 0
         each = max(1, draw_bytes(quantities) // self._ranks.size)
+        card = self._engine.simulation.problem.card
         if self._streams:
-            buffer = DrawBuffer(quantities, schedule, min(schedule.draws, max(1, BUFFER_BYTES // each)), done)
+            buffer = DrawBuffer(
+                quantities, schedule, min(schedule.draws, max(1, BUFFER_BYTES // each)), done, card
+            )
         else:
             self._ranks.require_room_to_gather(schedule.draws * each, f"draws={schedule.draws}", FEWER_DRAWS)
-            buffer = DrawBuffer(quantities, schedule, schedule.draws)
+            buffer = DrawBuffer(quantities, schedule, schedule.draws, card=card)
             if continued and continued.buffer:
                 buffer.fill(continued.buffer.between(0, done))
         buffer.receive(self._sampler.recorders)

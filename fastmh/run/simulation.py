@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from fastmh.backend.routine import Routine
 from fastmh.core.accept import Weight
 from fastmh.core.fields import ARENA_BYTES, Fields
 from fastmh.core.mover import Mover
@@ -13,6 +14,7 @@ from fastmh.ensembles.weights import Canonical
 from fastmh.many_chains import MANY_CHAINS
 from fastmh.memory import require_memory
 from fastmh.moves.base import Move
+from fastmh.simd import width
 
 # The first round of many chains is no longer than this, which still gives tuners nine windows.
 SHORT_FIRST_ROUND = 128
@@ -48,7 +50,9 @@ class Plan:
 class Simulation:
     def __init__(self, problem: Problem, plan: Plan) -> None:
         slots = plan.chains * len(problem.temperatures)
-        require_memory(slots // plan.lanes * ARENA_BYTES, f"chains={plan.chains}", "use fewer")
+        if not problem.card:
+            require_memory(slots // plan.lanes * ARENA_BYTES, f"chains={plan.chains}", "use fewer")
+        self.width = width()
         self.problem, self.plan, self.slots = problem, plan, Slots(problem, plan.chains, plan.lanes)
         self.fields = Fields(self.slots, problem.stream_seed)
         self.system = plan.system(problem, self.fields)
@@ -57,3 +61,8 @@ class Simulation:
             mover = Mover(move.name, self.system, plan.weight, self.movers)
             mover.routine = move.bind(self.system, mover)
             self.movers.append(mover)
+
+    def awake_moves(self) -> list[Routine]:
+        """The routines of the moves that do not rest. One that wakes may be compiled now."""
+        routines = (each.when_awake() if each.when_awake else each.routine for each in self.movers)
+        return [routine for routine in routines if routine]

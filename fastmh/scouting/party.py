@@ -98,6 +98,7 @@ class Party:
             paired=False,
             purpose=f"{main.problem.purpose} {rows} scouts {window}",
             team=Team(),
+            card=None,  # so few chains are quicker on the host
         )
         # The run itself has said which functions are slow.
         with warnings.catch_warnings(action="ignore", category=SlowPathWarning):

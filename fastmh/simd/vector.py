@@ -34,6 +34,10 @@ def vector_bytes() -> int:
     return 8 * width()
 
 
+def for_gpu() -> bool:
+    return width() == GPU_WIDTH
+
+
 @contextlib.contextmanager
 def at_width(lanes: int) -> Iterator[None]:
     """Within this, arrays are laid out and kernels are compiled for vectors of so many doubles."""

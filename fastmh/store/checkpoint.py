@@ -15,6 +15,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from fastmh.simd.vector import for_gpu
 from fastmh.source import DIGEST
 from fastmh.store import files
 from fastmh.store.files import CHECKPOINT, damaged, is_count
@@ -25,8 +26,12 @@ EARLIER = [f"{CHECKPOINT}.{level}" for level in range(12)]
 _EARLIER_BYTES = 1 << 26  # their total size, unless two of them exceed it
 SMALL = 1 << 24  # a checkpoint up to this size is read in one piece
 
-# What decides the bits of a run: fastmh's source, Python's minor version, and the device.
-BUILD = f"{DIGEST[:32]} {sys.implementation.cache_tag} cpu"
+BUILD = f"{DIGEST[:32]} {sys.implementation.cache_tag}"
+
+
+def this_build() -> str:
+    """What decides the bits of a run: fastmh's source, Python's minor version, and the kind of device."""
+    return f"{BUILD} {'cuda' if for_gpu() else 'cpu'}"
 
 
 @dataclass(frozen=True)
@@ -42,13 +47,13 @@ class Checkpoint:
     serial: int  # rises with every commit that changes the draws
     # For each array and tile, the checksum of the block that is not yet full. Format 1 has none.
     tails: dict[str, list[int]] | None
-    build: str = ""  # the `BUILD` that wrote it. Format 1 does not say.
+    build: str = ""  # `this_build` where it was written. Format 1 does not say.
     identity: dict[str, Any] | None = None  # the call's, if that is no longer the manifest's
 
     @property
     def is_ours(self) -> bool:
         """Whether this process can go on from it to the same bits."""
-        return self.build == BUILD
+        return self.build == this_build()
 
 
 @contextmanager

@@ -206,7 +206,9 @@ class Writer:
                 None if identity == self._manifest["identity"] else identity,
             )
             self._save(
-                Checkpoint(header, counts, arrays, epoch, last.run, serial, tails, checkpoints.BUILD, amended)
+                Checkpoint(
+                    header, counts, arrays, epoch, last.run, serial, tails, checkpoints.this_build(), amended
+                )
             )
         finally:
             self._lock.require_held()

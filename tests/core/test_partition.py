@@ -7,7 +7,7 @@ from fastmh.backend.args import Args, Array
 from fastmh.backend.kernel import kernel
 from fastmh.backend.threads import Team
 from fastmh.compiler.compile import Bench
-from fastmh.core.partition import even_cuts, in_parts, part_count
+from fastmh.core.partition import in_parts, part_count
 
 PARTS, PHASES = 8, 3
 
@@ -81,7 +81,5 @@ def test_every_part_runs_once_in_each_repeat(parts, phases):
     np.testing.assert_array_equal(counts, 700)
 
 
-def test_cuts_cover_each_phase_in_near_equal_parts():
+def test_parts_are_a_power_of_two():
     assert [part_count(worthwhile, 16) for worthwhile in (0.0, 1.9, 7.9, 8, np.inf)] == [1, 1, 4, 8, 16]
-    cuts = even_cuts(np.array([0, 10, 10, 13]), 4)
-    np.testing.assert_array_equal(cuts, [[0, 2, 5, 7, 10], [10] * 5, [10, 10, 11, 12, 13]])

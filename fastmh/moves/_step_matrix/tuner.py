@@ -45,7 +45,7 @@ class StepMatrix(Tuner):
         self.watch = {"states": system.shaped(system.x)}
         self.samples = shape.sample_count(system.size, system.slots.chains)
         self.scale = system.packed(self.fields, "scale", Role.OWN)
-        self.correlated = self.fields.add("correlated", (1,), np.int64)
+        self.correlated = self.fields.flag("correlated")
         self._triangles: list[Triangle] = []
 
     def multiplier(

@@ -37,6 +37,7 @@ class Hamiltonian(Move):
     step_size: float | None = None
     gradient: Callable[..., Any] | None = None
 
+    runs_on_gpu = True
     _most_leapfrog_steps: ClassVar[int] = 512
     # Whether the move before it needs no gradient, and covers for it where the gradient misleads.
     _has_partner: ClassVar[bool] = False

@@ -46,7 +46,7 @@ class TrajectoryTuner(StepMatrix):
             "diverged": np.zeros(count),
         }
         self.leapfrog_steps = self.fields.add("leapfrog_steps", (system.lanes,))
-        self.small_every = self.fields.add("small_every", (1,), np.int64)
+        self.small_every = self.fields.flag("small_every")
         self.tallies = {name: self.fields.tally(name) for name in ("tried", "forbidden", "diverged")}
         self.tallies["chance"] = self.fields.tally("chance", float)
 

@@ -39,6 +39,8 @@ class SingleSite(Move):
     values: Any = None
     scale: float | None = None
 
+    runs_on_gpu = True
+
     def __post_init__(self) -> None:
         require_choice("order", self.order, ("sweep", "random"))
         if self.values is not None and self.scale is not None:

@@ -11,12 +11,14 @@ from typing import Any
 import numpy as np
 
 from fastmh.backend.args import Args, Array, Streams
-from fastmh.backend.kernel import call, kernel
+from fastmh.backend.in_turn import in_turn
+from fastmh.backend.kernel import kernel
 from fastmh.backend.routine import Routine
-from fastmh.core.accept import Acceptance, Rule, count, sweep_chance
-from fastmh.core.chains import load_chains, total
+from fastmh.core.accept import Acceptance, Rule, sweep_chance
+from fastmh.core.chains import load_chains
 from fastmh.core.mover import Mover
 from fastmh.core.partition import in_parts
+from fastmh.core.sums import counting
 from fastmh.simd import (
     any_set,
     count_bits,
@@ -25,13 +27,19 @@ from fastmh.simd import (
     load,
     load_streams,
     next_bits,
-    splat,
     store,
     store_streams,
     width,
 )
 from fastmh.simd.value import Value, select
-from fastmh.systems.bits.neighbours import PackedLattice, broken_bonds, real_sites, select_bits
+from fastmh.systems.bits.neighbours import (
+    PackedLattice,
+    broken_bonds,
+    columns_of,
+    real_sites,
+    rows_of,
+    select_bits,
+)
 from fastmh.systems.bits.system import Bits
 
 # Each digit costs a random vector, and halves the sites that are left: these leave about one in a vector.
@@ -105,27 +113,27 @@ def _decide_one(chances: Any, classes: Any, flips: Value, undecided: Value, stre
     return select(bits < chance, flips | site, flips), undecided ^ site, streams
 
 
-class StripArgs(Args):
+class PatchArgs(Args):
     lattice: PackedLattice
     chances: Chances
-    strips: Array  # in the order of the sweep: the even ones, then the odd ones
-    streams: Array  # two for each strip
-    flipped: Array  # (strip, word)
+    streams: Array  # two for each part
+    flipped: Array  # (part, word)
 
 
 @kernel
-def _sweep_strip(args: StripArgs, turn: int) -> None:
-    """Try every site of the strip whose turn this is."""
-    lattice, chances, strip = args.lattice, args.chances, args.strips[turn]
-    streams, spare = load_streams(args.streams[strip, 0]), load_streams(args.streams[strip, 1])
-    flipped = load(args.flipped, strip * width())
-    for row in range(lattice.strips[strip], lattice.strips[strip + 1]):
+def _sweep_patch(args: PatchArgs, patch: int) -> None:
+    """Try every site of one patch."""
+    lattice, chances, part = args.lattice, args.chances, patch % args.streams.shape[0]
+    streams, spare = load_streams(args.streams[part, 0]), load_streams(args.streams[part, 1])
+    flipped, (left, right) = load(args.flipped, part * width()), columns_of(lattice, patch)
+    for row in rows_of(lattice, patch):
+        first = lattice.rows[row, -1]
         # Even places, then odd ones, so that an update need not wait for the one before.
         for parity in range(2):
-            for x in range(parity, lattice.length, 2):
-                i = (row * lattice.length + x) * width()
+            for x in range(left + parity, right, 2):
+                i = (first + x) * width()
                 spins, sites = load(lattice.spins, i), real_sites(lattice, row, x)
-                classes = _classes(chances, spins, broken_bonds(lattice, row, x))
+                classes = _classes(chances, spins, broken_bonds(lattice, row, x, first + x))
                 flips, undecided, streams, spare = _pick_digits(chances, classes, sites, streams, spare)
                 while True:
                     flips, undecided, streams = _decide_one(chances, classes, flips, undecided, streams)
@@ -133,32 +141,22 @@ def _sweep_strip(args: StripArgs, turn: int) -> None:
                         break
                 store(lattice.spins, i, spins ^ flips)
                 flipped += count_bits(flips)
-    store_streams(args.streams[strip, 0], streams)
-    store_streams(args.streams[strip, 1], spare)
-    store(args.flipped, strip * width(), flipped)
+    store_streams(args.streams[part, 0], streams)
+    store_streams(args.streams[part, 1], spare)
+    store(args.flipped, part * width(), flipped)
 
 
-class SweepArgs(Args):
+class TableArgs(Args):
     acceptance: Acceptance
     chances: Chances
-    sweep_strips: Routine
-    flipped: Array
-    size: int
 
 
 @kernel
-def _sweep(args: SweepArgs, steps: int) -> None:
-    """Bring the chances up to date, sweep all the strips, and count their flips."""
-    acceptance = args.acceptance
-    beta = load_chains(acceptance.beta, 0, acceptance.wide)
+def _update_chances(args: TableArgs, _: int) -> None:
+    """Tabulate the chances again, if beta has changed."""
+    beta = load_chains(args.acceptance.beta, 0, args.acceptance.wide)
     if any_set(beta != load(args.chances.beta, 0)):
-        _tabulate(args.chances, acceptance, beta)
-    call(args.sweep_strips, steps)
-    flipped = none = splat(np.uint64(0))
-    for i in range(0, args.flipped.size, width()):
-        flipped += load(args.flipped, i)
-        store(args.flipped, i, none)
-    count(acceptance, total(flipped, acceptance.wide), steps * args.size)
+        _tabulate(args.chances, args.acceptance, beta)
 
 
 def _class_rises(system: Bits, rule: Rule) -> tuple[float, ...]:
@@ -173,23 +171,17 @@ def _class_rises(system: Bits, rule: Rule) -> tuple[float, ...]:
 
 
 def bind(system: Bits, mover: Mover) -> Routine:
-    fields, strips, rises = mover.fields, system.strips, _class_rises(system, mover.rule)
-    table = fields.scratch((len(rises), DIGITS + 1, width()), np.uint64)
-    chances = Chances(rises=rises, table=table, beta=fields.scratch((width(),)))
-    flipped = fields.scratch((strips, width()), np.uint64)
-    strip = StripArgs(
-        lattice=system.lattice,
-        chances=chances,
-        strips=np.arange(strips).reshape(system.parts, -1).T.flatten(),
-        streams=fields.streams(shape=(strips, 2)),
-        flipped=flipped,
+    fields, parts, rises = mover.fields, system.parts, _class_rises(system, mover.rule)
+    table = fields.add("chances", (len(rises), DIGITS + 1, width()), np.uint64)
+    chances = Chances(rises=rises, table=table, beta=fields.add("tabulated beta", (width(),)))
+    flipped = fields.scratch((parts, width()), np.uint64)
+    args = PatchArgs(
+        lattice=system.lattice, chances=chances, streams=fields.streams(shape=(parts, 2)), flipped=flipped
     )
-    sweep_strips = in_parts(fields, system.problem.team, _sweep_strip(strip), system.parts, min(strips, 2))
-    args = SweepArgs(
-        acceptance=mover.acceptance,
-        chances=chances,
-        sweep_strips=sweep_strips,
-        flipped=flipped,
-        size=system.size,
+    return in_turn(
+        [
+            _update_chances(TableArgs(acceptance=mover.acceptance, chances=chances)),
+            in_parts(fields, system.problem.team, _sweep_patch(args), parts, system.patches.phases),
+            *counting(fields, mover.acceptance, flipped, system.size),
+        ]
     )
-    return _sweep(args)

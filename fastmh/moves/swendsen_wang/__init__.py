@@ -14,7 +14,7 @@ from fastmh.backend.routine import Routine
 from fastmh.core.accept import Acceptance, Rule, accepts, count, fail, screened, threshold, unusable
 from fastmh.core.chains import load_chains, one_per_chain, total
 from fastmh.core.mover import Mover
-from fastmh.core.partition import even_cuts, in_parts
+from fastmh.core.partition import in_parts
 from fastmh.models.spaces.base import Spin
 from fastmh.moves._embedding import Embedding, embedded, embedding_of, random_mirror, reflected
 from fastmh.moves.base import Move
@@ -71,7 +71,7 @@ class SwendsenWang(Move):
             acceptance=mover.acceptance,
             has_field=embedding.has_field,
             fate_count=len(system.model.values) if recolours else 2,
-            cuts=even_cuts(np.array([0, arrangement.packs]), parts)[0],
+            cuts=arrangement.packs * np.arange(parts + 1) // parts,
             streams=fields.streams(shape=(parts,)),
             mirror_bits=fields.scratch((width(),), np.uint64),
             parents=fields.scratch((positions,), np.uint32),

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastmh.backend.args import Args, Array, Static
-from fastmh.simd import lanewise, width
+from fastmh.simd import inline, lanewise, width
 from fastmh.simd.value import Value, rarely, select
 
 FIRST, LAST, LONG = range(3)
@@ -63,17 +63,27 @@ class Axis(Args):
 
 
 class PackedLattice(Args):
-    """A block's spins and couplings. The vectors form rows along the last axis, and the rows form strips."""
+    """A block's spins and couplings. The vectors form rows along the last axis."""
 
     spins: Array
     # Set for negative couplings: one word for all bonds, or an array (vector, bond, word).
     signs: np.uint64 | Array
     axes: tuple[Axis, ...]
-    length: int  # the vectors in a row
-    rows: Array  # (row, axis): where in its tile each row starts
-    strips: Array  # the rows at which strips start and end
+    # `Patches` describes these two.
+    rows: Array
+    patches: Array
     used: np.uint64  # the bits of a word that stand for a tile
     wide: Static[bool]
+
+
+@inline
+def rows_of(lattice: PackedLattice, patch: int) -> Any:
+    return range(lattice.patches[patch, 0], lattice.patches[patch, 1])
+
+
+@inline
+def columns_of(lattice: PackedLattice, patch: int) -> tuple[int, int]:
+    return lattice.patches[patch, 2], lattice.patches[patch, 3]
 
 
 def _places(lattice: Any, row: Value, x: Value) -> list[tuple[Any, Value]]:
@@ -93,10 +103,12 @@ def real_sites(lattice: Any, row: Value, x: Value) -> Value:
 
 
 @lanewise
-def broken_bonds(lattice: Any, row: Value, x: Value) -> tuple[Value, ...]:
-    """For the bond up each axis, then down each, the sites at which it has the higher of its two energies."""
+def broken_bonds(lattice: Any, row: Value, x: Value, vector: Value) -> tuple[Value, ...]:
+    """For the bond up each axis, then down each, the sites at which it has the higher of its two energies.
+
+    `vector` is the number of vector x of this row.
+    """
     spins, signs, places = lattice.spins, lattice.signs, _places(lattice, row, x)
-    vector = row * lattice.length + x
     i = vector * width()
     others = [axis.above(spins, i, place) for axis, place in places]
     others += [axis.below(spins, i, place) for axis, place in places]

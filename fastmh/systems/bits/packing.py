@@ -9,7 +9,7 @@ from fastmh.backend.table import Blocked
 from fastmh.core.every_block import on_every_block
 from fastmh.core.fields import lanes_first
 from fastmh.simd import convert, load, select, splat, store, width
-from fastmh.simd.vector import vector_bytes
+from fastmh.simd.vector import for_gpu, vector_bytes
 from fastmh.systems.bits.tiles import Tiling
 
 # A huge lattice is unpacked this many sites at a time, so that it never takes a byte for every spin.
@@ -27,19 +27,23 @@ class PackingArgs(Args):
     side: int  # the sites in a line
     wide: Static[bool]
     spare: Array  # room for a byte from each word of a row
+    parts: int
 
 
 @kernel
-def _unpack_wide(args: PackingArgs, _: int) -> None:
-    """Set the spins of eight chains from their words."""
+def _unpack(args: PackingArgs, part: int) -> None:
+    """Set the spins of one part of the lines from their words, a site at a time."""
     lines, tiles = args.lines, args.tiles
-    for line in range(lines.shape[0]):
+    for line in range(part, lines.shape[0], args.parts):
         for tile in range(tiles.shape[0]):
-            site, word = line * args.side + tiles[tile, 0], lines[line, 0]
+            site, word = line * args.side + tiles[tile, 0], lines[line, 0] + tiles[tile, 2]
             bit = np.uint64(1) << np.uint64(lines[line, 1] + tiles[tile, 3])
             for x in range(tiles[tile, 1]):
-                ups = (load(args.words, word + x * width()) & bit) != 0
-                store(args.spins, (site + x) * width(), convert(ups, np.int8) * 2 - 1)
+                if args.wide:
+                    ups = (load(args.words, word + x * width()) & bit) != 0
+                    store(args.spins, (site + x) * width(), convert(ups, np.int8) * 2 - 1)
+                else:
+                    args.spins[site + x] = 1 if args.words[word + x * width()] & bit else -1
 
 
 @kernel
@@ -78,7 +82,9 @@ def _pack(args: PackingArgs, _: int) -> None:
                     words[at] |= bit
 
 
-def _arguments(tiling: Tiling, words: np.ndarray, spins: np.ndarray, lines: slice) -> PackingArgs:
+def _arguments(
+    tiling: Tiling, words: np.ndarray, spins: np.ndarray, lines: slice, parts: int = 1
+) -> PackingArgs:
     return PackingArgs(
         words=words,
         spins=spins,
@@ -86,13 +92,17 @@ def _arguments(tiling: Tiling, words: np.ndarray, spins: np.ndarray, lines: slic
         tiles=tiling.line_tiles,
         side=tiling.shape[-1],
         wide=tiling.wide,
+        parts=parts,
         spare=np.zeros_like(spins, np.uint8, shape=(*spins.shape[:-1], tiling.lengths[-1] + 3 * OVERRUN)),
     )
 
 
-def unpacking(tiling: Tiling, words: np.ndarray, spins: np.ndarray, lines: slice = slice(None)) -> Routine:
-    """A routine that fills `spins` from these lines of `words`. It may write OVERRUN bytes more."""
-    return (_unpack_wide if tiling.wide else _unpack_narrow)(_arguments(tiling, words, spins, lines))
+def unpacking(
+    tiling: Tiling, words: np.ndarray, spins: np.ndarray, lines: slice = slice(None), parts: int = 1
+) -> Routine:
+    """A routine that fills part n of `spins` from these lines of `words`. It may write OVERRUN bytes more."""
+    in_vectors = not tiling.wide and parts == 1 and not for_gpu()
+    return (_unpack_narrow if in_vectors else _unpack)(_arguments(tiling, words, spins, lines, parts))
 
 
 def packing(tiling: Tiling, words: np.ndarray, spins: np.ndarray) -> Routine:

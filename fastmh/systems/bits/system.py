@@ -8,19 +8,20 @@ from typing import Any
 import numpy as np
 
 from fastmh.backend.args import Args, Array, Static
-from fastmh.backend.kernel import call, kernel
+from fastmh.backend.kernel import kernel
 from fastmh.backend.routine import Routine
 from fastmh.backend.table import Blocked
 from fastmh.backend.threads import Team
 from fastmh.core.chains import store_chains, total
 from fastmh.core.every_block import on_every_block
 from fastmh.core.fields import BATCH, Fields, Role, lanes_last
-from fastmh.core.partition import in_parts
+from fastmh.core.partition import copying_parts, in_parts
 from fastmh.core.problem import Problem
+from fastmh.core.sums import in_few_rows
 from fastmh.core.system import Facts
 from fastmh.simd import count_bits, lanewise, load, splat, store, width
 from fastmh.systems._two_valued import TwoValued, Uniform
-from fastmh.systems.bits.neighbours import PackedLattice, broken_bonds, real_sites
+from fastmh.systems.bits.neighbours import PackedLattice, broken_bonds, columns_of, real_sites, rows_of
 from fastmh.systems.bits.packing import OVERRUN, batches_of, in_site_order, packing, unpacking
 from fastmh.systems.bits.tiles import Tiling
 
@@ -29,7 +30,7 @@ ALL_BITS = np.uint64(2**64 - 1)
 
 class CountArgs(Args):
     lattice: PackedLattice
-    counts: Array  # (strip, 2, word): the broken bonds, and the spins that are up
+    counts: Array  # (patch, 2, word): the broken bonds, and the spins that are up
 
 
 @lanewise
@@ -39,21 +40,20 @@ def _count_upward(broken: Any, sites: Any) -> Any:
 
 
 @kernel
-def _count_strip(args: CountArgs, strip: int) -> None:
-    """Fill one strip's counts."""
-    lattice = args.lattice
+def _count_patch(args: CountArgs, patch: int) -> None:
+    """Fill one patch's counts."""
+    lattice, (left, right) = args.lattice, columns_of(args.lattice, patch)
     broken = ups = splat(np.uint64(0))
-    for row in range(lattice.strips[strip], lattice.strips[strip + 1]):
-        for x in range(lattice.length):
-            sites = real_sites(lattice, row, x)
-            broken += _count_upward(broken_bonds(lattice, row, x), sites)
-            ups += count_bits(load(lattice.spins, (row * lattice.length + x) * width()) & sites)
-    store(args.counts, 2 * strip * width(), broken)
-    store(args.counts, (2 * strip + 1) * width(), ups)
+    for row in rows_of(lattice, patch):
+        for x in range(left, right):
+            sites, vector = real_sites(lattice, row, x), lattice.rows[row, -1] + x
+            broken += _count_upward(broken_bonds(lattice, row, x, vector), sites)
+            ups += count_bits(load(lattice.spins, vector * width()) & sites)
+    store(args.counts, 2 * patch * width(), broken)
+    store(args.counts, (2 * patch + 1) * width(), ups)
 
 
 class MeasureArgs(Args):
-    count_strips: Routine
     counts: Array
     coupling: float
     field: float
@@ -66,8 +66,7 @@ class MeasureArgs(Args):
 
 @kernel
 def _measure(args: MeasureArgs, _: int) -> None:
-    """Set the energy and the magnetization from the counts of all the strips."""
-    call(args.count_strips, 1)
+    """Set the energy and the magnetization from the counts of all the patches."""
     broken = ups = splat(0.0)
     for i in range(0, args.counts.size, 2 * width()):
         broken += load(args.counts, i)
@@ -97,11 +96,11 @@ class Bits(TwoValued):
         uniform: Uniform,
     ) -> None:
         super().__init__(problem, fields, dataclasses.replace(facts, packed_shape=tiling.shape))
-        self.tiling, self.strips = tiling, len(tiling.strips) - 1
-        self.parts = max(1, self.strips // 2)  # strips that touch cannot be swept together
+        self.tiling, self.patches = tiling, tiling.patches(bool(problem.card))
+        self.parts = self.patches.parts
         self.coupling, self.field = abs(float(np.ravel(self.model.J)[0])), float(np.ravel(self.model.h)[0])
         self.bits = fields.add("bits", (tiling.vectors * width(),), np.uint64, Role.STATE)
-        self.lattice = tiling.lattice(self.bits, self._signs())
+        self.lattice = tiling.lattice(self.bits, self._signs(), self.patches)
         if given is None:
             self._draw_starts(uniform)
         else:
@@ -110,10 +109,10 @@ class Bits(TwoValued):
                 flat: Any = np.ascontiguousarray(spins).reshape(len(spins), -1).view(Blocked)
                 on_every_block(packing(tiling, self.bits[blocks], flat), len(flat))
         magnetization = self.outputs["magnetization"] = fields.scratch((self.lanes,))
-        counts = fields.scratch((self.strips, 2, width()))
-        self.update_energy.append(
-            self._measuring(self.lattice, counts, self.energy, magnetization, problem.team)
-        )
+        counts = fields.scratch((len(self.patches.table), 2, width()))
+        adding, few = in_few_rows(fields, counts)
+        self.update_energy += [self._counting(self.lattice, counts, problem.team), *adding]
+        self.update_energy.append(self._measuring(few, self.energy, magnetization))
 
     def _signs(self) -> np.uint64 | np.ndarray:
         negative, tiling = np.asarray(self.model.J) < 0, self.tiling
@@ -138,12 +137,12 @@ class Bits(TwoValued):
             by_lane = words.reshape(len(words), -1, self.lanes)
             np.copyto(by_lane, (values > 0) * ALL_BITS, where=~np.isnan(values))
 
-    def _measuring(
-        self, lattice: PackedLattice, counts: Array, energy: Array, magnetization: Array, team: Team
-    ) -> Routine:
-        count_strip = _count_strip(CountArgs(lattice=lattice, counts=counts))
+    def _counting(self, lattice: PackedLattice, counts: Array, team: Team) -> Routine:
+        count_patch = _count_patch(CountArgs(lattice=lattice, counts=counts))
+        return in_parts(self.fields, team, count_patch, len(self.patches.table), once=True)
+
+    def _measuring(self, counts: Array, energy: Array, magnetization: Array) -> Routine:
         args = MeasureArgs(
-            count_strips=in_parts(self.fields, team, count_strip, self.strips),
             counts=counts,
             coupling=self.coupling,
             field=self.field,
@@ -161,7 +160,9 @@ class Bits(TwoValued):
         return self.fields.scratch((self.size * self.lanes + OVERRUN,), np.int8)
 
     def snapshot(self) -> tuple[list[Routine], Blocked]:
-        return [unpacking(self.tiling, self.bits, self._bytes)], self.shaped(self._bytes)
+        parts = min(copying_parts(self.slots, self.size), len(self.tiling.lines))
+        unpack = unpacking(self.tiling, self.bits, self._bytes, parts=parts)
+        return [in_parts(self.fields, Team(), unpack, parts, once=True)], self.shaped(self._bytes)
 
     def load_snapshot(self) -> list[Routine]:
         return [self.check_snapshot(), packing(self.tiling, self.bits, self._bytes), *self.update_energy]
@@ -173,8 +174,8 @@ class Bits(TwoValued):
         return packed
 
     def exact_energies(self, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
-        lattice = self.tiling.lattice(arrays["bits"].view(Blocked), self.lattice.signs)
+        lattice = self.tiling.lattice(arrays["bits"].view(Blocked), self.lattice.signs, self.patches)
         energy, magnetization = np.empty_like(self.energy), np.empty_like(self.energy)
-        counts = np.empty((len(energy), self.strips, 2, width())).view(Blocked)
-        self.run([self._measuring(lattice, counts, energy, magnetization, Team(1))])
+        counts = np.empty((len(energy), len(self.patches.table), 2, width())).view(Blocked)
+        self.run([self._counting(lattice, counts, Team()), self._measuring(counts, energy, magnetization)])
         return np.asarray(energy)

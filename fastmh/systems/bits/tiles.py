@@ -14,12 +14,15 @@ import numpy as np
 from fastmh.core.partition import part_count
 from fastmh.simd import width
 from fastmh.systems.bits.neighbours import Axis, PackedLattice
+from fastmh.systems.bits.patches import Patches
 
 WORD_BITS = 64
 # The sites of a word flip together, so they must not be neighbours.
 SHORTEST_TILE = 2
-# A strip is one thread's job. Smaller or fewer strips than these would not repay the threads' meetings.
+# On a CPU a patch is a strip of whole layers. Smaller or fewer ones would not repay the threads' meetings.
 STRIP_VECTORS, FEWEST_STRIPS, MOST_STRIPS = 512, 4, 128
+# On a GPU, in vectors: a patch that outweighs its random streams, and a lattice that one thread sweeps alone.
+PATCH_VECTORS, MOST_IN_ONE_THREAD = 32, 128
 
 
 def _cuts(most: tuple[int, ...], bits: int) -> Iterator[tuple[int, ...]]:
@@ -41,6 +44,7 @@ class Tiling:
         self._bits = min(_cuts(most, WORD_BITS), key=self._cost)
         self.lengths = self._lengths(self._bits)
         self.vectors = math.prod(self.lengths)
+        self.patches = functools.cache(lambda on_card: Patches(self.lengths, self._segments(on_card)))
 
     def _lengths(self, bits: tuple[int, ...]) -> tuple[int, ...]:
         return tuple(
@@ -90,31 +94,34 @@ class Tiling:
     def axes(self) -> tuple[Axis, ...]:
         return tuple(map(self._axis, range(len(self.shape))))
 
-    def lattice(self, spins: np.ndarray, signs: np.uint64 | np.ndarray) -> PackedLattice:
+    def lattice(self, spins: np.ndarray, signs: np.uint64 | np.ndarray, patches: Patches) -> PackedLattice:
         return PackedLattice(
             spins=spins,
             signs=signs,
             axes=self.axes,
-            length=self.lengths[-1],
-            rows=self.rows,
-            strips=self.strips,
+            rows=patches.rows,
+            patches=patches.table,
             used=np.uint64(2 ** math.prod(self._bits) - 1),
             wide=self.wide,
         )
 
-    @functools.cached_property
-    def rows(self) -> np.ndarray:
-        """(row, axis): where in its tile each row of vectors starts."""
-        places = np.indices((*self.lengths[:-1], 1), np.int64)
-        return np.ascontiguousarray(places.reshape(len(self.shape), -1).T)
-
-    @functools.cached_property
-    def strips(self) -> np.ndarray:
-        """The rows at which strips start and end. They are one or an even number, so that they alternate."""
-        layers = self.lengths[0] if len(self.shape) > 1 else 1
-        count = part_count(self.vectors // STRIP_VECTORS, min(layers // SHORTEST_TILE, MOST_STRIPS))
-        count = count if count >= FEWEST_STRIPS else 1
-        return np.arange(count + 1) * layers // count * (len(self.rows) // layers)
+    def _segments(self, on_card: bool) -> list[int]:
+        """How many patches lie along each axis: one, or an even number, so that they can take turns."""
+        lengths = self.lengths
+        if not on_card:
+            layers = lengths[0] if len(lengths) > 1 else 1
+            count = part_count(self.vectors // STRIP_VECTORS, min(layers // SHORTEST_TILE, MOST_STRIPS))
+            return [count if count >= FEWEST_STRIPS else 1, *[1] * (len(lengths) - 1)]
+        if self.vectors <= MOST_IN_ONE_THREAD:
+            return [1] * len(lengths)
+        # Narrow patches let neighbouring threads read neighbouring memory.
+        others = len(lengths) - 1
+        side = max(SHORTEST_TILE, round((PATCH_VECTORS / SHORTEST_TILE) ** (1 / max(others, 1))))
+        sides = [*[side] * others, SHORTEST_TILE if others else PATCH_VECTORS]
+        return [
+            2 * max(1, length // (2 * side)) if length >= 2 * SHORTEST_TILE else 1
+            for length, side in zip(lengths, sides, strict=True)
+        ]
 
     @functools.cached_property
     def lines(self) -> np.ndarray:

@@ -13,13 +13,16 @@ import numpy as np
 
 from fastmh.backend.args import Args, Array
 from fastmh.backend.kernel import kernel
-from fastmh.core.partition import even_cuts, part_count
+from fastmh.core.partition import part_count
 from fastmh.lattices import Lattice
 from fastmh.memory import require_memory
 from fastmh.simd import width
 
 # The fewest sites of one colour that pay for giving a thread a part, and the most parts of a lattice.
 PART_SITES, MOST_PARTS = 2**13, 64
+# A GPU's thread takes this many packs of a colour, which outweighs loading its random streams. With few
+# parts, one thread does better to make many sweeps of a whole lattice in a single launch.
+GPU_PART_PACKS, FEWEST_GPU_PARTS = 8, 32
 BUILDING_BYTES = 40  # for each site and each end of a bond
 
 
@@ -127,10 +130,13 @@ class Arrangement:
         self.adjacent = np.where(adjacent, self.neighbours[:, 0].astype(np.int32), np.int32(-1))
         self._colour_starts = np.unique(colouring.colours[leaders], return_index=True)[1]
 
-    def parts(self) -> int:
+    def parts(self, on_card: bool) -> int:
         """How many threads could share the lattice; it must not depend on how many there are."""
+        if on_card:
+            parts = part_count(self.packs / (GPU_PART_PACKS * len(self._colour_starts)), 2**22)
+            return parts if parts >= FEWEST_GPU_PARTS else 1
         return part_count(self.packs * width() // (PART_SITES * len(self._colour_starts[:4])), MOST_PARTS)
 
-    def cuts(self, parts: int) -> np.ndarray:
-        """(phase, part + 1): the packs between which each part works. Threads meet after each colour."""
-        return even_cuts(np.append(self._colour_starts if parts > 1 else [0], self.packs), parts)
+    def phases(self, parts: int) -> np.ndarray:
+        """The packs at which phases start and end. Threads meet after each colour."""
+        return np.append(self._colour_starts if parts > 1 else [0], self.packs)

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from fastmh.backend.args import Args, Array, Static
-from fastmh.backend.kernel import call, kernel
+from fastmh.backend.kernel import kernel
 from fastmh.backend.routine import Routine
 from fastmh.core.chains import store_chains, total
-from fastmh.core.partition import in_parts
+from fastmh.core.partition import in_parts, share_of
+from fastmh.core.sums import in_few_rows
 from fastmh.core.system import System
 from fastmh.models.spaces.base import Order, Spin
 from fastmh.models.spins import Spins
@@ -56,7 +57,7 @@ def _sum_part(args: SumArgs, part: int) -> None:
     bond, site, packs, parts = tables.bond, tables.site, tables.filled.size, args.sums.shape[0]
     for row in range(0, sums.size, width()):
         store(sums, row, energy)
-    for pack in range(packs * part // parts, packs * (part + 1) // parts):
+    for pack in share_of(0, packs, part, parts):
         own, real = spins_at(tables.spins, pack * width()), real_lanes(tables, pack)
         here = site.energy(site.function, site_inputs(tables, pack * width(), own))
         start, incoming, _ = links_of(tables, pack)
@@ -69,7 +70,6 @@ def _sum_part(args: SumArgs, part: int) -> None:
 
 
 class MeasureArgs(Args):
-    sum_parts: Routine
     sums: Array
     energy: Array
     magnetization: Array
@@ -82,7 +82,6 @@ class MeasureArgs(Args):
 @kernel
 def _measure(args: MeasureArgs, _: int) -> None:
     """Add up the parts' sums, always in the same order."""
-    call(args.sum_parts, 1)
     parts, rows, _ = args.sums.shape
     squares = largest = value = splat(0.0)
     for row in range(rows):
@@ -104,8 +103,8 @@ def _measure(args: MeasureArgs, _: int) -> None:
     store_chains(args.magnetization, 0, value, args.wide)
 
 
-def measurement(system: System, model: Spins, tables: Tables, magnetization: Array) -> Routine:
-    """A routine that sets the system's energy, and the magnetisation."""
+def measurement(system: System, model: Spins, tables: Tables, magnetization: Array) -> list[Routine]:
+    """Routines that set the system's energy, and the magnetisation."""
     counted = model.order_parameter == Order.MAJORITY
     sums = system.fields.scratch(
         (system.parts, 1 + (len(model.values) if counted else model.space.axes), width())
@@ -114,9 +113,9 @@ def measurement(system: System, model: Spins, tables: Tables, magnetization: Arr
     along_field = system.fields.scratch((system.lanes,))
     if model.order_parameter == Order.MODULUS and model.declared and np.any(model.declared.h):
         system.outputs["magnetization_along_h"] = along_field
+    adding, few = in_few_rows(system.fields, sums)
     args = MeasureArgs(
-        sum_parts=in_parts(system.fields, system.problem.team, part, system.parts),
-        sums=sums,
+        sums=few,
         energy=system.energy,
         magnetization=magnetization,
         along_field=along_field,
@@ -124,4 +123,8 @@ def measurement(system: System, model: Spins, tables: Tables, magnetization: Arr
         size=model.size,
         wide=system.wide,
     )
-    return _measure(args)
+    return [
+        in_parts(system.fields, system.problem.team, part, system.parts, once=True),
+        *adding,
+        _measure(args),
+    ]

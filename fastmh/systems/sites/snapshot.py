@@ -19,6 +19,7 @@ class SnapshotArgs(Args):
     live: int
     values: Array  # that a spin can have; none if it is continuous
     canonical: Static[Callable[..., Any]]  # see `Space`
+    parts: Static[int]
 
 
 @lanewise
@@ -28,9 +29,9 @@ def _show(args: Any, site: Value, position: Value) -> None:
 
 
 @kernel
-def take_snapshot(args: SnapshotArgs, _: int) -> None:
-    """Fill `seen` from the spins."""
-    for site in range(args.positions.size):
+def take_snapshot(args: SnapshotArgs, part: int) -> None:
+    """Fill one part of `seen` from the spins."""
+    for site in range(part, args.positions.size, args.parts):
         _show(args, site, args.positions[site])
 
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from fastmh.backend.args import Args, Array, Static
-from fastmh.backend.kernel import call, kernel
-from fastmh.backend.routine import Routine
-from fastmh.core.accept import Acceptance, accepts, count, fail, skips, threshold, unusable
-from fastmh.core.chains import load_chains, total
+from fastmh.backend.kernel import kernel
+from fastmh.core.accept import Acceptance, accepts, fail, skips, threshold, unusable
+from fastmh.core.chains import load_chains
+from fastmh.core.partition import share_of
 from fastmh.simd import (
     any_set,
     convert,
@@ -34,7 +34,7 @@ class SweepPart(Args):
     propose: Static[Callable[..., Any]]
     keeps_energy: Static[bool]  # whether a proposal is known to cost nothing
     may_cycle: Static[bool]
-    cuts: Array  # (phase, part + 1)
+    phases: Array  # the packs at which they start and end
     streams: Array  # for each part
     accepted: Array  # for each part
 
@@ -46,7 +46,7 @@ def sweep_part(args: SweepPart, index: int) -> None:
     phase, part = divmod(index, args.streams.shape[0])
     streams, accepted = load_streams(args.streams[part]), load(args.accepted, part * width())
     beta = load_chains(acceptance.beta, 0, tables.wide)
-    for pack in range(args.cuts[phase, part], args.cuts[phase, part + 1]):
+    for pack in share_of(args.phases[phase], args.phases[phase + 1], part, args.streams.shape[0]):
         old, real = spins_at(tables.spins, pack * width()), real_lanes(tables, pack)
         new, log_ratio, streams = args.propose(args.move, old, pack, streams)
         before, after = (
@@ -66,21 +66,3 @@ def sweep_part(args: SweepPart, index: int) -> None:
         accepted += convert(accept, np.int64)
     store_streams(args.streams[part], streams)
     store(args.accepted, part * width(), accepted)
-
-
-class CountedSweeps(Args):
-    acceptance: Acceptance
-    sweeps: Routine
-    accepted: Array  # (part, lane): each part counts by itself, since parts run on different threads
-    size: int
-
-
-@kernel
-def counted_sweeps(args: CountedSweeps, steps: int) -> None:
-    """Make the sweeps, and add up what their parts accepted."""
-    call(args.sweeps, steps)
-    accepted = splat(0)
-    for row in range(0, args.accepted.size, width()):
-        accepted += load(args.accepted, row)
-        store(args.accepted, row, splat(0))
-    count(args.acceptance, total(accepted, args.acceptance.wide), steps * args.size)

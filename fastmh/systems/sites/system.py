@@ -9,14 +9,17 @@ from typing import Any
 import numpy as np
 
 from fastmh.backend.args import Args
+from fastmh.backend.in_turn import in_turn
 from fastmh.backend.routine import Routine
 from fastmh.backend.table import Blocked, per_block
+from fastmh.backend.threads import Team
 from fastmh.compiler.compile import as_given
 from fastmh.compiler.user import UserFunction
 from fastmh.core.fields import Fields, Role
 from fastmh.core.mover import Mover
-from fastmh.core.partition import in_parts
+from fastmh.core.partition import copying_parts, in_parts
 from fastmh.core.problem import Problem
+from fastmh.core.sums import counting
 from fastmh.core.system import Facts, System
 from fastmh.models.infer import Probe
 from fastmh.simd import width
@@ -24,7 +27,7 @@ from fastmh.systems.sites.arrangement import colouring_of
 from fastmh.systems.sites.measurement import measurement
 from fastmh.systems.sites.neighbours import Tables
 from fastmh.systems.sites.snapshot import SnapshotArgs, load_snapshot, take_snapshot
-from fastmh.systems.sites.sweep import CountedSweeps, SweepPart, counted_sweeps, sweep_part
+from fastmh.systems.sites.sweep import SweepPart, sweep_part
 from fastmh.systems.sites.terms import Term, compile_term
 
 # Padding after each component of the spins. If x, y and z lay a power of two apart in memory, they would
@@ -71,9 +74,9 @@ class Sites(System):
         route = max(self.functions.routes, key=ROUTES.index, default="recorded")
         self.facts = dataclasses.replace(facts, route=route)
         # A term that is called lane by lane passes through scratch arrays, which threads cannot share.
-        self.parts = arrangement.parts() if route == "recorded" else 1
+        self.parts = arrangement.parts(bool(problem.card)) if route == "recorded" else 1
         magnetization = self.outputs["magnetization"] = fields.scratch((self.lanes,))
-        self.update_energy.append(measurement(self, self.model, self.tables, magnetization))
+        self.update_energy += measurement(self, self.model, self.tables, magnetization)
         self._check_starts(fallback)
         if probe.overrides_energy:
             self._audit_energy()
@@ -123,7 +126,7 @@ class Sites(System):
         self, mover: Mover, propose: Callable[..., Any], move: Args, keeps_energy: bool = False
     ) -> Routine:
         """The routine of a move that visits every site in turn. `SweepPart` describes the arguments."""
-        cuts = self.arrangement.cuts(self.parts)
+        phases = self.arrangement.phases(self.parts)
         accepted = mover.fields.scratch((self.parts, width()), np.int64)
         args = SweepPart(
             acceptance=mover.acceptance,
@@ -132,14 +135,12 @@ class Sites(System):
             propose=propose,
             keeps_energy=keeps_energy,
             may_cycle=self.model.discrete,
-            cuts=cuts,
+            phases=phases,
             streams=mover.fields.streams(shape=(self.parts,)),
             accepted=accepted,
         )
-        sweeps = in_parts(mover.fields, self.problem.team, sweep_part(args), self.parts, len(cuts))
-        return counted_sweeps(
-            CountedSweeps(acceptance=mover.acceptance, sweeps=sweeps, accepted=accepted, size=self.size)
-        )
+        sweeps = in_parts(mover.fields, self.problem.team, sweep_part(args), self.parts, len(phases) - 1)
+        return in_turn([sweeps, *counting(mover.fields, mover.acceptance, accepted, self.size)])
 
     @functools.cached_property
     def _snapshot(self) -> SnapshotArgs:
@@ -151,11 +152,13 @@ class Sites(System):
             live=per_block(self.live),
             values=np.array(self.model.values if self.model.discrete else [], float),
             canonical=self.space.canonical,
+            parts=copying_parts(self.slots, self.size),
         )
 
     def snapshot(self) -> tuple[list[Routine], Blocked]:
         seen: Any = self._snapshot.seen
-        return [take_snapshot(self._snapshot)], seen.reshape(len(seen), *self.model.state_shape, self.lanes)
+        take = in_parts(self.fields, Team(), take_snapshot(self._snapshot), self._snapshot.parts, once=True)
+        return [take], seen.reshape(len(seen), *self.model.state_shape, self.lanes)
 
     def load_snapshot(self) -> list[Routine]:
         return [load_snapshot(self._snapshot), *self.update_energy]

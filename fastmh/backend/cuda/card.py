@@ -1,0 +1,107 @@
+"""A GPU as a run sees it: memory, programs made from routines, and their launches."""
+
+import abc
+import math
+import os
+import weakref
+from collections.abc import Callable, Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fastmh.backend import machine
+from fastmh.backend.cuda.entry import FAILED, LENGTH, PICKLED, REPORT_WORDS
+from fastmh.backend.cuda.link import GpuKernel
+from fastmh.backend.cuda.memory import Allocation
+from fastmh.backend.cuda.work import Work
+from fastmh.backend.routine import Routine, exception_from
+from fastmh.backend.table import start_of
+
+# Called with the number of threads, and the kernel's arguments from n on.
+Loaded = Callable[[int, Sequence[int]], None]
+
+
+class Card(abc.ABC):
+    """One run's use of a card. Launches are queued, and the host must `wait` before it touches an array."""
+
+    def __init__(self, name: str, free_bytes: float) -> None:
+        self.name, self._room = name, free_bytes
+        self._allocations: weakref.WeakSet[Allocation] = weakref.WeakSet()
+        self._uploads: dict[Any, tuple[np.ndarray, np.ndarray]] = {}
+        self._report, self._launches = self.zeros((REPORT_WORDS,), np.uint64), 0
+
+    @abc.abstractmethod
+    def _allocate(self, size: int) -> Allocation:
+        """Memory that starts on a multiple of 16 bytes."""
+
+    @abc.abstractmethod
+    def _load(self, kernel: GpuKernel) -> Loaded: ...
+
+    @abc.abstractmethod
+    def _synchronize(self) -> None: ...
+
+    def require_room(self, size: float, what: str, remedy: str) -> None:
+        """The driver would page the excess to the host, and the run would crawl."""
+        free = max(0, self._room - sum(each.size for each in self._allocations))
+        if size > free:
+            raise ValueError(
+                f"{what} would take {size / 1e9:.3g} GB of the card's memory, and {free / 1e9:.3g} GB is "
+                f"free; {remedy}"
+            )
+
+    def empty(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        self.require_room(size, "the run's tables", "use a smaller system")
+        # Kernels read whole vectors, and so may pass the end.
+        allocation = self._allocate(size + 16)
+        self._allocations.add(part := Allocation(allocation.address, size, allocation))
+        return np.asarray(part).view(dtype).reshape(shape)
+
+    def zeros(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+        array = self.empty(shape, dtype)
+        array.fill(0)
+        return array
+
+    def _uploaded(self, array: np.ndarray) -> np.ndarray:
+        key = start_of(array), array.shape, array.strides, array.dtype
+        if key not in self._uploads:
+            # The original is kept, so that no other array comes to have its address.
+            self._uploads[key] = array, self.empty(array.shape, array.dtype)
+            self._uploads[key][1][...] = array
+        return self._uploads[key][1]
+
+    def program(
+        self,
+        routines: Sequence[Routine],
+        parts: int = 1,
+        private: Mapping[Any, bool] | None = None,
+        flags: Collection[Any] = (),
+    ) -> Callable[[int], None]:
+        """A function of n that launches a thread for each block and part. `Work` says what each does.
+
+        A thread may work on copies of the `private` allocations, and saves those that are marked True.
+        """
+        work = Work(routines, self._uploaded, flags)
+        kernel = GpuKernel(work, parts, [(private or {}).get(each.allocation) for each in work.inputs])
+        with machine.compiling():
+            loaded = self._load(kernel)
+            if folder := os.environ.get("FASTMH_DUMP_PTX"):
+                Path(folder).mkdir(parents=True, exist_ok=True)
+                Path(folder, f"{kernel.name}-{kernel.key[:8]}.ptx").write_text(kernel.ptx())
+        threads, inputs = parts * max(routine.rows for routine in routines), work.inputs
+
+        def launch(n: int) -> None:
+            self._launches += 1
+            addresses = (each.allocation.address for each in inputs)
+            loaded(threads, (n, self._launches, start_of(self._report), *addresses))
+
+        return launch
+
+    def wait(self) -> None:
+        """Return when all that was launched has run, or raise what made it fail."""
+        self._synchronize()
+        if self._report[FAILED]:
+            pickled = self._report[PICKLED:].tobytes()[: self._report[LENGTH]]
+            self._report.fill(0)
+            raise exception_from(pickled) if pickled else RuntimeError("compiled code failed")
