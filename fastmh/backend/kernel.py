@@ -15,8 +15,10 @@ from fastmh.backend.args import Args
 from fastmh.backend.routine import Routine
 from fastmh.backend.table import WORD, Reader, identify, per_block
 from fastmh.simd.options import KERNEL_OPTIONS
+from fastmh.simd.vector import for_gpu
 
 Declared = TypeVar("Declared", bound=Args)
+CODE_AT = "code_at"
 
 
 class Kernel(Generic[Declared]):
@@ -56,12 +58,21 @@ def allocating_kernel(function: Callable[[Declared, int], Any]) -> Kernel[Declar
     return Kernel(function, _nrt=True)
 
 
+def _code_at(module: Any) -> Any:
+    """A function from a row's address to its code. A GPU's linker replaces it with one that LLVM can fold."""
+    function = cgutils.get_or_insert_function(module, ir.FunctionType(WORD, [WORD]), CODE_AT)
+    if function.is_declaration:
+        function.linkage = "weak"
+        function.attributes.add("readnone")
+        builder = ir.IRBuilder(function.append_basic_block())
+        builder.ret(builder.load(builder.inttoptr(function.args[0], WORD.as_pointer())))
+    return function
+
+
 def _emit_call(context: Any, builder: Any, address: Any, n: Any) -> Any:
     row = builder.inttoptr(address, WORD.as_pointer())
     kinds = (types.CPointer(types.int64), types.int64)
-    code = builder.load(row)
-    # It is marked as C++ marks a vtable, so that LLVM can make the call direct when it links for a GPU.
-    code.set_metadata("invariant.group", builder.module.add_metadata([]))
+    code = builder.call(_code_at(builder.module), [address]) if for_gpu() else builder.load(row)
     code = builder.inttoptr(code, context.call_conv.get_function_type(types.int64, kinds).as_pointer())
     return context.call_conv.call_function(
         builder, code, types.int64, kinds, (builder.gep(row, [WORD(1)]), n)

@@ -84,7 +84,7 @@ def test_code_with_a_missing_symbol_is_refused(tmp_path, monkeypatch):
 
 
 def test_cached_code_with_a_missing_symbol_is_compiled_again(monkeypatch):
-    monkeypatch.setattr(machine.cache, "read", lambda name: b"routine\0" + calling("defined_nowhere").code)
+    monkeypatch.setattr(machine.cache, "read", lambda name: b"routine\0\0" + calling("defined_nowhere").code)
     monkeypatch.setattr(machine.cache, "write", lambda name, content: None)
     address = machine.address_of("replaced", lambda: calling("exp"))
     assert llvm.address_of_symbol("defined_nowhere") is None

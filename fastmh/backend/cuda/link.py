@@ -15,6 +15,7 @@ from llvmlite import ir
 from fastmh.backend import cache, signals
 from fastmh.backend.cuda.entry import Access, entry_module
 from fastmh.backend.cuda.work import Work
+from fastmh.backend.kernel import CODE_AT
 from fastmh.backend.table import digest
 from fastmh.backend.toolchain import pass_builder
 from fastmh.simd import libm
@@ -51,13 +52,13 @@ def _link_in(whole: Any, text: str, symbol: str, name: str) -> None:
     """Add a module, of which only `symbol` is seen from outside, as `name`."""
     part = _parsed(text)
     part.get_function(symbol).name = name
-    _hide_all_but(part, name)
+    _hide_all_but(part, name, CODE_AT)
     whole.link_in(part)
 
 
-def _hide_all_but(module: Any, name: str) -> None:
+def _hide_all_but(module: Any, *names: str) -> None:
     for each in (*module.functions, *module.global_variables):
-        if not each.is_declaration and each.name != name:
+        if not each.is_declaration and each.name not in names:
             each.linkage = "internal"
 
 

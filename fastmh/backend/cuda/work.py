@@ -13,6 +13,7 @@ from numba.core import cgutils
 
 from fastmh.backend import machine
 from fastmh.backend.cuda.memory import Allocation, allocation_of
+from fastmh.backend.kernel import CODE_AT
 from fastmh.backend.routine import Routine
 from fastmh.backend.table import WORD, Address, Blocked, start_of
 
@@ -21,6 +22,7 @@ POINTER = BYTE.as_pointer()
 ROUTINE = ir.FunctionType(STATUS, [POINTER, POINTER, POINTER, WORD])
 # Tables of indices must be constants for a state to stay in registers. Larger ones would slow the linking.
 LARGEST_CONSTANT = 2**14
+TABLE_ALIGNMENT = 1024
 
 
 class Input(NamedTuple):
@@ -43,6 +45,16 @@ def _reachable(routine: Routine) -> Iterator[Routine]:
     for word in routine.arguments.words:
         if type(word) is Address and isinstance(word.target, Routine):
             yield from _reachable(word.target)
+
+
+def _define_code_at(module: Any, callees: list[Any]) -> None:
+    """The table of callee k starts k words after a round address, so LLVM knows k from the address alone."""
+    kind = ir.ArrayType(ROUTINE.as_pointer(), len(callees))
+    listed = cgutils.global_constant(module, "callees", kind(callees))
+    function = ir.Function(module, ir.FunctionType(WORD, [WORD]), CODE_AT)
+    builder = ir.IRBuilder(function.append_basic_block())
+    index = builder.lshr(builder.and_(function.args[0], WORD(TABLE_ALIGNMENT - 1)), WORD(3))
+    builder.ret(builder.ptrtoint(builder.load(builder.gep(listed, [WORD(0), index])), WORD))
 
 
 def has_failed(builder: Any, status: Any) -> Any:
@@ -77,11 +89,14 @@ class Work:
         codes = dict.fromkeys(routine.code for routine in every)
         callees = {code: ir.Function(module, ROUTINE, f"routine{index}") for index, code in enumerate(codes)}
         self.sources = {callee.name: machine.sources[code] for code, callee in callees.items()}
-        self._tables = {routine: builder.alloca(WORD, 1 + len(words[routine])) for routine in every}
+        _define_code_at(module, list(callees.values()))
+        self._tables = {}
+        for routine in every:
+            index = list(callees).index(routine.code)
+            room = builder.alloca(WORD, index + 1 + len(words[routine]))
+            room.align, self._tables[routine] = TABLE_ALIGNMENT, builder.gep(room, [WORD(index)], inbounds=True)
         result = builder.bitcast(builder.alloca(WORD), POINTER)
         for routine, table in self._tables.items():
-            stored = builder.store(builder.ptrtoint(callees[routine.code], WORD), table)
-            stored.set_metadata("invariant.group", module.add_metadata([]))
             for column, value in enumerate(map(self._value, words[routine]), 1):
                 cell = builder.gep(table, [WORD(column)])
                 builder.store(value, builder.bitcast(cell, value.type.as_pointer()))
