@@ -13,7 +13,9 @@ import numpy as np
 from fastmh.backend.args import Args, Array, Static, Streams
 from fastmh.backend.kernel import return_failure
 from fastmh.simd import elementary, filled, first_set, lanewise, next_bits, uniform
-from fastmh.simd.value import Value, rarely
+from fastmh.simd.rough import FINE_RIPPLE, rough_minus_log2
+from fastmh.simd.value import Value, fma, rarely
+from fastmh.simd.vector import for_gpu
 
 
 class Rule(enum.IntEnum):
@@ -31,6 +33,8 @@ NAMES = {
 # An ordered sweep that accepts with certainty can cycle for ever, so under Metropolis's rule it
 # passes over a discrete site with this probability.
 SKIP_PROBABILITY = 1 / 16
+# As a logarithm to base 2, the threshold of `_accepts_bits` is good to MARGIN while within FARTHEST of 0.
+MARGIN, FARTHEST = 1e-4, 15.0
 
 
 def rule_named(name: object) -> Rule:
@@ -84,10 +88,33 @@ def skips(bits: Value, rule: Value) -> Value:
 
 
 @lanewise
+def limit_from(bits: Value, rule: Value) -> Value:
+    """What `accepts` takes: the threshold, or on a GPU the bits themselves, whose logarithm is slow there."""
+    return bits if for_gpu() else threshold(bits, rule)
+
+
+def _is_below(cost: Value, limit: Value, log_ratio: Value | None) -> Value:
+    return cost < (limit if log_ratio is None else limit + log_ratio)
+
+
+def _accepts_bits(bits: Value, rule: Value, cost: Value, log_ratio: Value | None) -> Value:
+    """The same decision as by `threshold`, but in single precision wherever that settles it."""
+    leading = (bits >> 33).astype(np.uint32)
+    rough = rough_minus_log2(leading, 31, FINE_RIPPLE)
+    rough = rarely(
+        rule == Rule.BARKER, rough, lambda: rough - rough_minus_log2(leading ^ (2**31 - 1), 31, FINE_RIPPLE)
+    )
+    room = fma((cost if log_ratio is None else cost - log_ratio).astype(np.float32), -1 / math.log(2), rough)
+
+    doubtful = (abs(room) < MARGIN) | (abs(rough) > FARTHEST)
+    return rarely(doubtful, room > 0.0, lambda: _is_below(cost, threshold(bits, rule), log_ratio))
+
+
+@lanewise
 def next_threshold(acceptance: Any, streams: Streams) -> tuple[Value, Streams]:
-    """A threshold for each chain, and the advanced streams."""
+    """A limit for each chain, and the advanced streams."""
     bits, streams = next_bits(streams)
-    limit = threshold(bits, acceptance.rule)
+    limit = limit_from(bits, acceptance.rule)
     return limit if acceptance.wide else limit.lane(0).splat(limit.lanes), streams
 
 
@@ -100,8 +127,11 @@ def accepts(
     log_ratio: Value | None = None,
     growth: Value | None = None,
 ) -> Value:
-    """The decision, for vectors or numbers. `limit` is a threshold, and a rise of NaN is rejected."""
-    return acceptance.weight.cost(beta, rise, growth) < (limit if log_ratio is None else limit + log_ratio)
+    """The decision, for vectors or numbers. `limit` is a threshold or `limit_from`; NaN is rejected."""
+    cost = acceptance.weight.cost(beta, rise, growth)
+    if limit.dtype == np.uint64:
+        return _accepts_bits(limit, acceptance.rule, cost, log_ratio)
+    return _is_below(cost, limit, log_ratio)
 
 
 @lanewise

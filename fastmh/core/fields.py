@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmh.backend.cuda.card import Card
+from fastmh.backend.cuda.memory import allocation_of
 from fastmh.backend.table import Blocked
 from fastmh.core.slots import Slots
 from fastmh.inputs import pieces
@@ -52,6 +52,7 @@ class Fields:
         # For each array from `add_apart`: its rows on the ranks before this one, and the most on any rank.
         self._apart: dict[str, tuple[int, int]] = {}
         self.flags: list[Blocked] = []
+        self.by_temperature: set[Any] = set()  # on a GPU: the allocations that `set_by_temperature` fills
         self._listed: set[Role] = set()
         self._arena = [np.empty((0, 0), np.uint8)]  # what is left of it; in a list, which `within` shares
 
@@ -67,7 +68,8 @@ class Fields:
         size = math.prod(shape) * np.dtype(dtype).itemsize
         padded = -(-size // CACHE_LINE) * CACHE_LINE
         if self.slots.card:
-            memory = self._on_card(self.slots.card, size + -size % vector_bytes())
+            # Each array is by itself, so that reading one on the host does not fetch others from the card.
+            memory = self._zeros((self.slots.blocks, size + -size % vector_bytes()), np.uint8)
         elif padded > ARENA_BYTES // 2:
             memory = self._aligned(padded)
         else:
@@ -96,10 +98,7 @@ class Fields:
             shape = (len(slots.first_chains(chains)[0]), *shape)
             most = min(min(chains, slots.chains) * slots.temperatures, slots.most_blocks * self.lanes)
             self._apart[name] = slots.on_earlier_ranks(chains), most
-        require_memory(
-            math.prod(shape) * np.dtype(dtype).itemsize, "tuning the moves", "use a smaller system"
-        )
-        array: Any = aligned_zeros(shape, dtype)
+        array: Any = self._zeros(shape, dtype, "tuning the moves")
         self.arrays[name], self.roles[name] = array, role
         return array
 
@@ -124,17 +123,17 @@ class Fields:
 
     def _aligned(self, size: int) -> np.ndarray:
         # Caches fetch lines in pairs, so two spare ones keep the blocks of different threads apart.
-        shape = (self.slots.blocks, size + 2 * CACHE_LINE)
-        what = f"the states of {self.slots.chains} chains"
-        require_memory(math.prod(shape), what, "use fewer chains or a smaller system")
-        return aligned_zeros(shape, np.uint8)
+        return self._zeros((self.slots.blocks, size + 2 * CACHE_LINE), np.uint8)
 
-    def _on_card(self, card: Card, size: int) -> np.ndarray:
-        # Each array is by itself, so that reading one on the host does not fetch the others from the card.
-        shape, what = (self.slots.blocks, size), f"the states of {self.slots.chains} chains"
-        for require in (card.require_room, require_memory):
-            require(math.prod(shape), what, "use fewer chains or a smaller system")
-        return card.zeros(shape, np.uint8)
+    def _zeros(self, shape: tuple[int, ...], dtype: Any, what: str = "") -> np.ndarray:
+        card, size = self.slots.card, math.prod(shape) * np.dtype(dtype).itemsize
+        for require in (*([card.require_room] if card else []), require_memory):
+            require(
+                size,
+                what or f"the states of {self.slots.chains} chains",
+                "use fewer chains or a smaller system",
+            )
+        return card.zeros(shape, dtype) if card else aligned_zeros(shape, dtype)
 
     def flag(self, name: str) -> Blocked:
         """An integer that is the same in all blocks, and that tuning seldom changes. A GPU compiles it in."""
@@ -217,6 +216,7 @@ class Fields:
 
     def set_by_temperature(self, array: np.ndarray, values: np.ndarray) -> None:
         """Give each lane of `array` its temperature's entry of `values`."""
+        self.by_temperature.add(allocation_of(array))
         self._set(array, np.asarray(values), self.slots.temperature)
 
     def set_by_chain(self, array: np.ndarray, values: np.ndarray) -> None:

@@ -36,8 +36,6 @@ FEW_SLOTS, SMALL = 5, 1024
 LARGE_GRAPH = 2**17
 # The most chains in a block on a graph: one for each byte of a vector.
 WIDEST = 64
-# The chains of one GPU thread on a graph. Sixteen would need twice the registers.
-GPU_GRAPH_LANES = 8
 # The fraction of attempts that flip, in a typical run.
 FLIP_RATE = 0.2
 # With this many bonds, a site's are not all weak by chance.
@@ -85,14 +83,17 @@ def _on_gpu(problem: Problem) -> tuple[Callable[..., Any], int, int] | None:
         parts = tiling.patches(on_card=True).parts
         chains = chains_on_gpu(problem, tiling.lanes, parts, tiling.vectors)
         return functools.partial(Bits, tiling=tiling), chains, tiling.lanes
-    chains = chains_on_gpu(problem, GPU_GRAPH_LANES, 1, GPU_GRAPH_LANES * model.size)
-    if model.size > SMALL and (model.size > LARGE_GRAPH or chains * temperatures < FEWEST_THREADS):
+    few = problem.chains is not None and problem.chains * temperatures < FEWEST_THREADS
+    if model.size > (SMALL if few else LARGE_GRAPH):
         return None
     adjacency = Adjacency(model, exact=not problem.annealing)
+    # A card fetches 32 bytes at a time, which a site's fields should fill. More lanes than 16 would spill.
+    lanes = 16 if adjacency.whole else 8
+    chains = chains_on_gpu(problem, lanes, 1, lanes * model.size)
     return (
         functools.partial(Graph, adjacency=adjacency, measured=not problem.annealing),
         chains,
-        GPU_GRAPH_LANES,
+        lanes,
     )
 
 

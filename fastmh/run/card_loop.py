@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from fastmh.backend.cuda.card import Card
-from fastmh.backend.cuda.memory import allocation_of
+from fastmh.backend.cuda.memory import Use, allocation_of
 from fastmh.backend.in_turn import in_turn
 from fastmh.backend.routine import Routine
+from fastmh.backend.table import Blocked
 from fastmh.core.events import NEVER, Event
 from fastmh.core.fields import Role
 from fastmh.run.simulation import Simulation
@@ -32,17 +33,24 @@ class CardLoop:
         if any(move.spread for move in self._moves):
             self._link(self._moves)
         elif chosen != self._chosen:
-            # A thread makes all of a stretch's steps on its own copy of a block.
-            private = {
-                allocation_of(array): fields.roles[name] is not Role.SCRATCH
-                for name, array in fields.arrays.items()
-                if array is not self.simulation.system.fault
-            }
-            flags = set(map(allocation_of, fields.flags))
-            self._steps, self._chosen = self._card.program(self._moves, 1, private, flags), chosen
+            # A thread makes all the steps up to the next event in one launch.
+            self._steps, self._chosen = self._card.program(self._moves, 1, self._uses()), chosen
         for event in self.events:
             if event.period < NEVER:
                 self._link([*self._prepare[event], event.routine])
+
+    def _uses(self) -> dict[Any, Use]:
+        fields, problem, system = self.simulation.fields, self.simulation.problem, self.simulation.system
+        uses = {}
+        for name, array in fields.arrays.items():
+            tuned = allocation_of(array) in fields.by_temperature and not (
+                problem.annealing and array is system.beta
+            )
+            if not isinstance(array, Blocked) or (tuned and len(problem.temperatures) == 1):
+                uses[allocation_of(array)] = Use.UNIFORM
+            elif array is not system.fault:
+                uses[allocation_of(array)] = Use.SCRATCH if fields.roles[name] is Role.SCRATCH else Use.OWN
+        return uses | dict.fromkeys(map(allocation_of, fields.flags), Use.FLAG)
 
     def _link(self, routines: list[Routine]) -> None:
         for launch in (launch for routine in routines for launch in routine.launches(1)):

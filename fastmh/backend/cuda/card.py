@@ -1,10 +1,12 @@
 """A GPU as a run sees it: memory, programs made from routines, and their launches."""
 
 import abc
+import functools
+import itertools
 import math
 import os
 import weakref
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,7 @@ import numpy as np
 from fastmh.backend import machine
 from fastmh.backend.cuda.entry import FAILED, LENGTH, PICKLED, REPORT_WORDS
 from fastmh.backend.cuda.link import GpuKernel
-from fastmh.backend.cuda.memory import Allocation
+from fastmh.backend.cuda.memory import Allocation, Use
 from fastmh.backend.cuda.work import Work
 from fastmh.backend.routine import Routine, exception_from
 from fastmh.backend.table import start_of
@@ -29,7 +31,7 @@ class Card(abc.ABC):
         self.name, self._room = name, free_bytes
         self._allocations: weakref.WeakSet[Allocation] = weakref.WeakSet()
         self._uploads: dict[Any, tuple[np.ndarray, np.ndarray]] = {}
-        self._report, self._launches = self.zeros((REPORT_WORDS,), np.uint64), 0
+        self._report, self._launches, self._waits = self.zeros((REPORT_WORDS,), np.uint64), 0, 0
 
     @abc.abstractmethod
     def _allocate(self, size: int) -> Allocation:
@@ -72,35 +74,35 @@ class Card(abc.ABC):
         return self._uploads[key][1]
 
     def program(
-        self,
-        routines: Sequence[Routine],
-        parts: int = 1,
-        private: Mapping[Any, bool] | None = None,
-        flags: Collection[Any] = (),
+        self, routines: Sequence[Routine], parts: int = 1, uses: Mapping[Any, Use] | None = None
     ) -> Callable[[int], None]:
-        """A function of n that launches a thread for each block and part. `Work` says what each does.
-
-        A thread may work on copies of the `private` allocations, and saves those that are marked True.
-        """
-        work = Work(routines, self._uploaded, flags)
-        kernel = GpuKernel(work, parts, [(private or {}).get(each.allocation) for each in work.inputs])
+        """A function of n that launches a thread for each block and part. `Work` says what each does."""
+        work = Work(routines, self._uploaded, uses or {})
+        kernel = GpuKernel(work, parts)
         with machine.compiling():
             loaded = self._load(kernel)
             if folder := os.environ.get("FASTMH_DUMP_PTX"):
                 Path(folder).mkdir(parents=True, exist_ok=True)
                 Path(folder, f"{kernel.name}-{kernel.key[:8]}.ptx").write_text(kernel.ptx())
-        threads, inputs = parts * max(routine.rows for routine in routines), work.inputs
+        threads = parts * max(routine.rows for routine in routines)
+        inputs = list(zip((each.allocation for each in work.inputs), kernel.passed, strict=True))
+
+        # The host changes arrays only after a wait, and must not read them while the card works.
+        @functools.lru_cache(1)
+        def arguments(waits: int) -> list[int]:
+            passed = (np.asarray(each)[: 8 * words].view(np.uint64).tolist() for each, words in inputs)
+            return [start_of(self._report), *(each.address for each, _ in inputs), *itertools.chain(*passed)]
 
         def launch(n: int) -> None:
             self._launches += 1
-            addresses = (each.allocation.address for each in inputs)
-            loaded(threads, (n, self._launches, start_of(self._report), *addresses))
+            loaded(threads, (n, self._launches, *arguments(self._waits)))
 
         return launch
 
     def wait(self) -> None:
         """Return when all that was launched has run, or raise what made it fail."""
         self._synchronize()
+        self._waits += 1
         if self._report[FAILED]:
             pickled = self._report[PICKLED:].tobytes()[: self._report[LENGTH]]
             self._report.fill(0)

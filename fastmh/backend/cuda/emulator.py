@@ -35,8 +35,10 @@ def _for_any_target(text: str) -> str:
 def _for_host(kernel: str) -> machine.ObjectCode:
     """`each_thread(words)`, whose words are the step from a thread to the next and the kernel's arguments."""
     whole = llvm.parse_assembly(_for_any_target(kernel).replace("llvm.nvvm.read.ptx.sreg.", "own."))
-    module, count = ir.Module(), len(list(whole.get_function("entry").arguments))
-    kinds = [*[WORD] * 4, *[WORD.as_pointer()] * (count - 4)]
+    module = ir.Module()
+    kinds = [
+        WORD.as_pointer() if each.type.is_pointer else WORD for each in whole.get_function("entry").arguments
+    ]
     entry = ir.Function(module, ir.FunctionType(ir.VoidType(), kinds), "entry")
     loop = ir.Function(module, ir.FunctionType(ir.VoidType(), [WORD.as_pointer()]), "each_thread")
     builder = ir.IRBuilder(loop.append_basic_block())
@@ -66,7 +68,9 @@ class Emulator(Card):
         each_thread = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(address)
 
         def launch(threads: int, words: Sequence[int]) -> None:
-            table = np.array([*((-1, threads - 1) if self.backwards else (1, 0)), threads, *words], np.int64)
+            table = np.array(
+                [*((2**64 - 1, threads - 1) if self.backwards else (1, 0)), threads, *words], np.uint64
+            )
             each_thread(start_of(table))
 
         return launch

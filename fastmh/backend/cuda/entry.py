@@ -1,7 +1,8 @@
 """The GPU kernel: each thread finds its block, calls `work` on that, and reports a failure.
 
-Its arguments are `first, threads, n, launch, report`, and the address of each input. A thread's number is
-`first` plus its place in the grid. It is block * parts + part, and `work` is called with n + part.
+Its arguments are `first, threads, n, launch, report`, the address of each input, and the words of those that
+are passed. A thread's number is `first` plus its place in the grid. It is block * parts + part, and `work` is
+called with n + part.
 """
 
 from collections.abc import Sequence
@@ -25,6 +26,7 @@ class Access(NamedTuple):
     stride: int
     copied: bool = False  # to the thread's own memory, which is registers if every index is a constant
     saved: bool = False  # copied back
+    passed: int = 0  # its words, if they come as arguments, which a card reads without using registers
 
 
 def _copy(builder: Any, source: Any, destination: Any, size: int) -> None:
@@ -52,15 +54,18 @@ def entry_module(accesses: Sequence[Access], parts: int) -> str:
     module = ir.Module()
     work = ir.Function(module, ir.FunctionType(STATUS, [WORD, *[POINTER] * (1 + len(accesses))]), "work")
     kinds = [*[WORD] * 4, WORD.as_pointer(), *[POINTER] * len(accesses)]
+    kinds += [WORD] * sum(each.passed for each in accesses)
     entry = ir.Function(module, ir.FunctionType(ir.VoidType(), kinds), "entry")
     entry.calling_convention = "ptx_kernel"
-    first, threads, n, launch, report, *inputs = entry.args
+    first, threads, n, launch, report, *rest = entry.args
+    inputs, words = rest[: len(accesses)], iter(rest[len(accesses) :])
     for argument in inputs:
         argument.add_attribute("noalias")
         argument.attributes.align = 16
     builder = ir.IRBuilder(entry.append_basic_block())
     raised = builder.alloca(POINTER)
     copies = {index: builder.alloca(BYTE, each.stride) for index, each in enumerate(accesses) if each.copied}
+    passed = {index: builder.alloca(WORD, each.passed) for index, each in enumerate(accesses) if each.passed}
 
     team, size, member = (
         builder.zext(builder.call(ir.Function(module, ir.FunctionType(STATUS, []), name), []), WORD)
@@ -82,6 +87,10 @@ def entry_module(accesses: Sequence[Access], parts: int) -> str:
         copy.align = 16
         _copy(builder, places[index], copy, accesses[index].stride)
     pointers = [copies.get(index, place) for index, place in enumerate(places)]
+    for index, room in passed.items():
+        for word in range(accesses[index].passed):
+            builder.store(next(words), builder.gep(room, [WORD(word)]))
+        pointers[index] = builder.bitcast(room, POINTER)
     status = builder.call(work, [builder.add(n, part), builder.bitcast(raised, POINTER), *pointers])
     for index, copy in copies.items():
         if accesses[index].saved:

@@ -3,10 +3,12 @@
 LLVM's own NVPTX target, which llvmlite includes, writes the PTX. So no CUDA toolkit is needed.
 """
 
+import contextlib
 import functools
 import inspect
+import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -14,6 +16,7 @@ from llvmlite import ir
 
 from fastmh.backend import cache, signals
 from fastmh.backend.cuda.entry import Access, entry_module
+from fastmh.backend.cuda.memory import Use
 from fastmh.backend.cuda.work import Work
 from fastmh.backend.kernel import CODE_AT
 from fastmh.backend.table import digest
@@ -26,8 +29,10 @@ OLDEST_CARD = "sm_75"
 # A thread's copies take at most this, since the driver reserves as much for each thread that a card can hold.
 MOST_COPIED = 2**14
 # A thread has 255 registers of four bytes. Long loops are unrolled only if its arrays nearly fit in them.
-MOST_IN_REGISTERS = 2**12
-UNROLLED_SIZE, USUAL_UNROLLED_SIZE = 4000, 300  # in instructions; the second is LLVM's own
+MOST_IN_REGISTERS, LONG_LOOP = 2**12, 4000  # bytes, and instructions
+MOST_PASSED = 2**11  # bytes: half of what every card takes as arguments
+# With this many registers four CUDA blocks share a processor. It sped the sweep in bits by a tenth.
+PART_REGISTERS = 128
 MOST_NESTED_CALLS = 8
 
 
@@ -67,6 +72,19 @@ def _optimise(module: Any, level: int, unrolls: bool = False) -> None:
     signals.awaited(passes.getModulePassManager().run, module, passes)
 
 
+@contextlib.contextmanager
+def _unrolling(long_loops: bool) -> Iterator[None]:
+    """Loops are unrolled wholly or not at all. LLVM's options are global, so its own are put back."""
+    options = {"threshold-aggressive": (LONG_LOOP if long_loops else 300, 300), "max-count": (1, 2**32 - 1)}
+    try:
+        for name, (ours, _) in options.items():
+            llvm.set_option("fastmh", f"-unroll-{name}={ours}")
+        yield
+    finally:
+        for name, (_, usual) in options.items():
+            llvm.set_option("fastmh", f"-unroll-{name}={usual}")
+
+
 def _inline_all_into(module: Any, name: str) -> None:
     _hide_all_but(module, name)
     for function in module.functions:
@@ -91,27 +109,52 @@ def _supply_libm(module: Any) -> None:
         _link_in(module, str(ours.module), "ours", function.name)
 
 
-def _accesses(module: Any, strides: Sequence[int], private: Sequence[bool | None]) -> list[Access]:
-    """The smallest private inputs are copied, unless LLVM has found that `work` never uses them."""
-    uses = [b" ".join(each.attributes) for each in module.get_function("work").arguments][2:]
-    accesses, room = [Access(stride) for stride in strides], MOST_COPIED
-    for index in sorted(range(len(strides)), key=strides.__getitem__):
-        if private[index] is not None and b"readnone" not in uses[index] and strides[index] <= room:
-            room -= strides[index]
-            saved = bool(private[index]) and b"readonly" not in uses[index]
-            accesses[index] = Access(strides[index], copied=True, saved=saved)
-    return accesses
+def _within(room: int, sizes: Mapping[int, int]) -> list[int]:
+    """The keys of as many of the smallest sizes as fit."""
+    order = sorted(sizes, key=sizes.__getitem__)
+    return [
+        key
+        for key, total in zip(order, itertools.accumulate(map(sizes.__getitem__, order)), strict=True)
+        if total <= room
+    ]
 
 
 class GpuKernel:
-    """It is linked only if no cache has it. An input is `private` to a thread and saved or not; or None."""
+    """It is linked only if no cache has it. `passed` is how many words of each input come as arguments."""
 
-    def __init__(self, work: Work, parts: int, private: list[bool | None]) -> None:
-        self._work, self._parts, self._private = work, parts, private
-        sources, self._strides = work.sources.values(), [each.stride for each in work.inputs]
-        self.key = digest(repr((work.text, [each.key for each in sources], parts, self._strides, private)))
+    def __init__(self, work: Work, parts: int) -> None:
+        self._work, self._parts, sources = work, parts, work.sources.values()
+        sizes = {
+            index: each.stride or each.allocation.size
+            for index, each in enumerate(work.inputs)
+            if each.use is Use.UNIFORM
+        }
+        chosen = _within(MOST_PASSED, sizes)
+        self.passed = [sizes[index] // 8 if index in chosen else 0 for index in range(len(work.inputs))]
+        layout = parts, self.passed, [(each.stride, each.use) for each in work.inputs]
+        self.key = digest(repr((work.text, [each.key for each in sources], layout)))
         self.portable = all(each.portable for each in sources)
         self.name = re.split(r"[^\w.]", next(iter(sources)).key.removeprefix("fastmh."))[0]
+
+    def _accesses(self, module: Any) -> list[Access]:
+        """The smallest inputs that may be copied are, unless LLVM has found that `work` never uses them."""
+        inputs, found = (
+            self._work.inputs,
+            [b" ".join(each.attributes) for each in module.get_function("work").arguments][2:],
+        )
+        copied = _within(MOST_COPIED, {
+            index: each.stride for index, each in enumerate(inputs)
+            if each.use in (Use.OWN, Use.SCRATCH) and b"readnone" not in found[index]
+        })  # fmt: skip
+        return [
+            Access(
+                each.stride,
+                index in copied,
+                each.use is Use.OWN and b"readonly" not in found[index],
+                self.passed[index],
+            )
+            for index, each in enumerate(inputs)
+        ]
 
     @functools.cached_property
     def ir(self) -> str:
@@ -126,16 +169,11 @@ class GpuKernel:
                 break
         _supply_libm(module)
 
-        accesses = _accesses(module, self._strides, self._private)
+        accesses = self._accesses(module)
         module.link_in(_parsed(entry_module(accesses, self._parts)))
         _inline_all_into(module, "entry")
-        fits = 0 < sum(each.stride for each in accesses if each.copied) <= MOST_IN_REGISTERS
-        option = "-unroll-threshold-aggressive="
-        try:
-            llvm.set_option("fastmh", f"{option}{UNROLLED_SIZE if fits else USUAL_UNROLLED_SIZE}")
+        with _unrolling(0 < sum(each.stride for each in accesses if each.copied) <= MOST_IN_REGISTERS):
             _optimise(module, 3, unrolls=True)
-        finally:
-            llvm.set_option("fastmh", f"{option}{USUAL_UNROLLED_SIZE}")
         return str(module)
 
     def ptx(self) -> str:
@@ -143,6 +181,8 @@ class GpuKernel:
         if self.portable and (stored := cache.read(key)):
             return stored.decode()
         text = signals.awaited(_target().emit_assembly, llvm.parse_assembly(self.ir))
+        if self._parts > 1:
+            text = re.sub(r"(\.entry entry\([^)]*\))", rf"\1\n.maxnreg {PART_REGISTERS}", text)
         if self.portable:
             cache.write(key, text.encode())
         return text

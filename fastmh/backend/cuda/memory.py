@@ -1,5 +1,6 @@
 """Arrays that both the host and a card can reach, at the same addresses."""
 
+import enum
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,15 @@ class Allocation:
             "typestr": "|u1",
             "data": (address, False),
         }
+
+
+class Use(enum.Enum):
+    """What a thread may do with an allocation. Without one of these it works on it in place."""
+
+    FLAG = "compile it in: it is alike in all blocks, and seldom changes"
+    UNIFORM = "take it as arguments: it is alike in all blocks, and only the host writes to it"
+    OWN = "work on a copy of its block's part, and save that"
+    SCRATCH = "work on a copy, and drop that"
 
 
 def allocation_of(array: Any) -> Allocation | None:

@@ -4,7 +4,7 @@ It builds the routines' tables on its own stack. LLVM can then turn calls by add
 shapes into constants. An array outside the card's memory never changes, and is compiled in if it is small.
 """
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from fastmh.backend import machine
-from fastmh.backend.cuda.memory import Allocation, allocation_of
+from fastmh.backend.cuda.memory import Allocation, Use, allocation_of
 from fastmh.backend.kernel import CODE_AT
 from fastmh.backend.routine import Routine
 from fastmh.backend.table import WORD, Address, Blocked, start_of
@@ -30,6 +30,7 @@ class Input(NamedTuple):
 
     allocation: Allocation
     stride: int
+    use: Use | None
 
 
 class _Place(NamedTuple):
@@ -65,16 +66,16 @@ def has_failed(builder: Any, status: Any) -> Any:
 class Work:
     """A lone routine is called with n. Several take n turns, each called with 1.
 
-    `upload` copies an array to the card. The `flags` are alike in all blocks, and are compiled in.
+    `upload` copies an array to the card.
     """
 
     def __init__(
         self,
         routines: Sequence[Routine],
         upload: Callable[[np.ndarray], np.ndarray],
-        flags: Collection[Allocation] = (),
+        uses: Mapping[Any, Use],
     ) -> None:
-        self._upload, self._flags = upload, flags
+        self._upload, self._uses = upload, uses
         every = list(dict.fromkeys(found for routine in routines for found in _reachable(routine)))
         self.inputs: list[Input] = []
         words = {routine: [self._placed(word) for word in routine.arguments.words] for routine in every}
@@ -94,7 +95,10 @@ class Work:
         for routine in every:
             index = list(callees).index(routine.code)
             room = builder.alloca(WORD, index + 1 + len(words[routine]))
-            room.align, self._tables[routine] = TABLE_ALIGNMENT, builder.gep(room, [WORD(index)], inbounds=True)
+            room.align, self._tables[routine] = (
+                TABLE_ALIGNMENT,
+                builder.gep(room, [WORD(index)], inbounds=True),
+            )
         result = builder.bitcast(builder.alloca(WORD), POINTER)
         for routine, table in self._tables.items():
             for column, value in enumerate(map(self._value, words[routine]), 1):
@@ -126,7 +130,7 @@ class Work:
         if isinstance(array, Routine):
             return array
         allocation, shared = allocation_of(array), not isinstance(array, Blocked) or len(array) == 1
-        if allocation in self._flags:
+        if self._uses.get(allocation) is Use.FLAG:
             return array[0].tobytes()
         if allocation is None and shared and array.nbytes <= LARGEST_CONSTANT:
             return array.tobytes()
@@ -136,7 +140,8 @@ class Work:
         placed = array if allocation_of(array) else self._upload(array)
         allocation = allocation_of(placed)
         assert allocation
-        found = Input(allocation, allocation.size // len(array) if isinstance(array, Blocked) else 0)
+        stride = allocation.size // len(array) if isinstance(array, Blocked) else 0
+        found = Input(allocation, stride, self._uses.get(allocation))
         if found not in self.inputs:
             self.inputs.append(found)
         return _Place(self.inputs.index(found), start_of(placed) - allocation.address, is_read)

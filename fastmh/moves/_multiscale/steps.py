@@ -100,7 +100,7 @@ def _steps(args: StepArgs, steps: int) -> None:
             inside &= (abs(new - old) <= load_chains(turns.reach, i, wide)) & (abs(log_ratio) < math.inf)
             if not any_set(inside):
                 continue
-            accept, energy = try_value(args, i, old, new, inside, limit + log_ratio, beta, energy)
+            accept, energy = try_value(args, i, old, new, inside, limit, log_ratio, beta, energy)
             accepted = select(accept, accepted + 1, accepted)
         if args.local:
             call(trial.evaluate, 0)

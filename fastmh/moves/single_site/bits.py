@@ -171,17 +171,22 @@ def _class_rises(system: Bits, rule: Rule) -> tuple[float, ...]:
 
 
 def bind(system: Bits, mover: Mover) -> Routine:
-    fields, parts, rises = mover.fields, system.parts, _class_rises(system, mover.rule)
-    table = fields.add("chances", (len(rises), DIGITS + 1, width()), np.uint64)
-    chances = Chances(rises=rises, table=table, beta=fields.add("tabulated beta", (width(),)))
-    flipped = fields.scratch((parts, width()), np.uint64)
-    args = PatchArgs(
-        lattice=system.lattice, chances=chances, streams=fields.streams(shape=(parts, 2)), flipped=flipped
-    )
+    fields, problem, rises = mover.fields, system.problem, _class_rises(system, mover.rule)
+    shapes = {"table": ((len(rises), DIGITS + 1, width()), np.uint64), "beta": ((width(),), float)}
+    # At one temperature a GPU has the chances compiled in, which makes it a third quicker.
+    fixed = problem.card and len(problem.temperatures) == 1 and not problem.annealing
+    arrays = {
+        name: np.zeros(*each) if fixed else fields.add(f"chances/{name}", *each)
+        for name, each in shapes.items()
+    }
+    chances = Chances(rises=rises, **arrays)
+    update = _update_chances(TableArgs(acceptance=mover.acceptance, chances=chances))
+    if fixed:
+        update()
+    flipped = fields.scratch((system.parts, width()), np.uint64)
+    streams = fields.streams(shape=(system.parts, 2))
+    patch = _sweep_patch(PatchArgs(lattice=system.lattice, chances=chances, streams=streams, flipped=flipped))
+    sweeps = in_parts(fields, problem.team, patch, system.parts, system.patches.phases)
     return in_turn(
-        [
-            _update_chances(TableArgs(acceptance=mover.acceptance, chances=chances)),
-            in_parts(fields, system.problem.team, _sweep_patch(args), parts, system.patches.phases),
-            *counting(fields, mover.acceptance, flipped, system.size),
-        ]
+        [*([] if fixed else [update]), sweeps, *counting(fields, mover.acceptance, flipped, system.size)]
     )

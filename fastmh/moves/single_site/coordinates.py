@@ -81,11 +81,19 @@ class SweepArgs(Args):
 
 @inline
 def try_value(
-    args: Any, i: int, old: Vector, new: Vector, inside: Vector, limit: Vector, beta: Vector, energy: Vector
+    args: Any,
+    i: int,
+    old: Vector,
+    new: Vector,
+    inside: Vector,
+    limit: Vector,
+    log_ratio: Vector | None,
+    beta: Vector,
+    energy: Vector,
 ) -> tuple[Vector, Vector]:
     """Give coordinate i of `y` a new value where that is `inside` the bounds, and undo it if it is rejected.
 
-    `limit` is the threshold plus any log_ratio. It returns which chains accepted, and the energy.
+    It returns which chains accepted, and the energy.
     """
     trial, before = args.trial, energy
     if args.local:
@@ -94,7 +102,7 @@ def try_value(
     store_chains(trial.y, i, select(inside, new, old), trial.wide)
     call(args.terms, i)
     after = require_usable(trial, args.acceptance, load_chains(trial.energy, 0, trial.wide))
-    accept = inside & accepts(args.acceptance, beta, limit, after - before)
+    accept = inside & accepts(args.acceptance, beta, limit, after - before, log_ratio)
     store_chains(trial.y, i, select(accept, new, old), trial.wide)
     return accept, select(accept, after, energy)
 
@@ -119,7 +127,7 @@ def _sweep(args: SweepArgs, steps: int) -> None:
             inside = (new >= load_chains(trial.low, i, wide)) & (new <= load_chains(trial.high, i, wide))
             if not any_set(inside):
                 continue
-            accept, energy = try_value(args, i, old, new, inside, limit, beta, energy)
+            accept, energy = try_value(args, i, old, new, inside, limit, None, beta, energy)
             accepted = select(accept, accepted + 1, accepted)
             add_to_chains(args.hits, i, accept, wide)
         if args.local:

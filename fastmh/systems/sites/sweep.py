@@ -7,7 +7,7 @@ import numpy as np
 
 from fastmh.backend.args import Args, Array, Static
 from fastmh.backend.kernel import kernel
-from fastmh.core.accept import Acceptance, accepts, fail, skips, threshold, unusable
+from fastmh.core.accept import Acceptance, accepts, fail, limit_from, skips, unusable
 from fastmh.core.chains import load_chains
 from fastmh.core.partition import share_of
 from fastmh.simd import (
@@ -53,7 +53,9 @@ def sweep_part(args: SweepPart, index: int) -> None:
             (splat(0.0), splat(0.0)) if args.keeps_energy else local_energies(tables, pack, old, new)
         )
         bits, streams = next_bits(streams)
-        accept = real & accepts(acceptance, beta, threshold(bits, acceptance.rule), after - before, log_ratio)
+        accept = real & accepts(
+            acceptance, beta, limit_from(bits, acceptance.rule), after - before, log_ratio
+        )
         if args.may_cycle:
             accept &= ~skips(bits, acceptance.rule)
         if any_set(real & ~(after > -np.inf)):

@@ -13,11 +13,10 @@ import numpy as np
 from fastmh.backend.args import Args, Array, Static, Streams
 from fastmh.core.accept import Acceptance, Rule, accepts, skips, threshold
 from fastmh.simd import filled, lanewise, load_streams, next_bits, store_streams
-from fastmh.simd.value import Value, fma, rarely, select
+from fastmh.simd.rough import COARSE_RIPPLE, rough_minus_log2
+from fastmh.simd.value import Value, rarely, select
 
 LEADING_BITS = 24
-# log2(m) - (m - 1) on [1, 2], lowest power first, to within 6.4e-4.
-LOG2_CORRECTION = (-1.15362071, 2.04788415, -1.05187502, 0.15824870)
 # A rough threshold, as a logarithm to base 2, is good to MARGIN while it is within FARTHEST of 0. That allows
 # for two rough logarithms, and for the bits not yet drawn. A test tries every value of the leading bits.
 MARGIN, FARTHEST = 2.5e-3, 13.0
@@ -45,15 +44,7 @@ def _random_lanes(streams: Streams, lanes: int, dtype: Any) -> tuple[Value, Stre
 
 
 def _rough_minus_log2(leading: Value) -> Value:
-    """-log2(leading / 2**LEADING_BITS).
-
-    A float's bits, read as an integer, are its logarithm but for a ripple that depends on the mantissa.
-    """
-    bits = leading.view(np.int32).astype(np.float32).view(np.int32)
-    mantissa = ((bits & 0x007FFFFF) | 0x3F800000).view(np.float32)
-    c0, c1, c2, c3 = LOG2_CORRECTION
-    ripple = fma(fma(fma(mantissa, -c3, -c2), mantissa, -c1), mantissa, LEADING_BITS + 127 - c0)
-    return fma(bits.astype(np.float32), -(2.0**-23), ripple)
+    return rough_minus_log2(leading, LEADING_BITS, COARSE_RIPPLE)
 
 
 @lanewise
