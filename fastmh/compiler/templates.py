@@ -6,6 +6,7 @@ from typing import Any
 from fastmh.compiler.graph import LEAVES, Node
 from fastmh.compiler.operations import EXACT, OPERATIONS
 from fastmh.simd.value import Value, select
+from fastmh.simd.vector import for_gpu
 
 # A step is (operation, *earlier steps), or a leaf: (source,), where the source is an input array's number,
 # SLOT or CONSTANT. The last step is the result.
@@ -68,7 +69,7 @@ def forward(template: Template, leaves: Sequence[Value], lone: bool = False) -> 
     for name, *operands in template:
         if not operands:
             values.append(next(remaining))
-        elif lone and name in QUICKER_IN_LIBM:
+        elif lone and name in QUICKER_IN_LIBM and not for_gpu():
             values.append(values[operands[0]].libm(name))
         else:
             values.append(OPERATIONS[name].compute(*(values[step] for step in operands)))

@@ -16,6 +16,7 @@ from llvmlite import ir
 
 from fastmh.backend import cache, signals
 from fastmh.backend.cuda.entry import Access, entry_module
+from fastmh.backend.cuda.fusion import fused
 from fastmh.backend.cuda.memory import Use
 from fastmh.backend.cuda.work import Work
 from fastmh.backend.kernel import CODE_AT
@@ -34,6 +35,7 @@ MOST_PASSED = 2**11  # bytes: half of what every card takes as arguments
 # With this many registers four CUDA blocks share a processor. It sped the sweep in bits by a tenth.
 PART_REGISTERS = 128
 MOST_NESTED_CALLS = 8
+RARELY_CALLED = ("sin", "cos", "fmod")  # only for huge arguments, and long
 
 
 @functools.cache
@@ -46,8 +48,8 @@ def _target() -> Any:
 def _parsed(text: str) -> Any:
     # Tables are now on the stack, and so are written to.
     text = re.sub(r"^target .*$|, !invariant.load !\d+", "", text, flags=re.M)
-    # A card and the emulator would fuse and reorder arithmetic in different ways, and give different bits.
-    text = re.sub(r"(?<== f\w{3})( reassoc| contract)+", "", text).replace("llvm.fmuladd.", "llvm.fma.")
+    # A card and the emulator would reorder and fuse arithmetic in different ways, and give different bits.
+    text = re.sub(r"(?<== f\w{3}) reassoc", "", text).replace("llvm.fmuladd.", "llvm.fma.")
     # Without the data layout, 64-bit loads would be split in two.
     head = f'target triple = "{_target().triple}"\ntarget datalayout = "{_target().target_data}"\n'
     return llvm.parse_assembly(head + text)
@@ -105,6 +107,8 @@ def _supply_libm(module: Any) -> None:
         ours = ir.Function(ir.Module(), kind, "ours")
         builder = ir.IRBuilder(ours.append_basic_block())
         builder.ret(define(*(Value(builder, argument, float) for argument in ours.args)).ir)
+        if name in RARELY_CALLED:
+            ours.attributes.add("noinline")
         function.name = f"our_{name}"
         _link_in(module, str(ours.module), "ours", function.name)
 
@@ -174,7 +178,7 @@ class GpuKernel:
         _inline_all_into(module, "entry")
         with _unrolling(0 < sum(each.stride for each in accesses if each.copied) <= MOST_IN_REGISTERS):
             _optimise(module, 3, unrolls=True)
-        return str(module)
+        return fused(str(module))
 
     def ptx(self) -> str:
         key = f"PTX {self.key}"
