@@ -19,7 +19,7 @@ import pytest
 
 import fastmh
 from fastmh import moves
-from fastmh.compiler.python_route import crew, function, processes
+from fastmh.compiler.python_route import crew, function, pace, processes
 from tests.harness import assert_same_bits
 from tests.processes import output_of, start
 
@@ -56,6 +56,7 @@ def eager(monkeypatch):
     monkeypatch.setattr(processes, "PROOF_SECONDS", 1.0)
     monkeypatch.setattr(function, "SLOW_SECONDS", 0.0)
     monkeypatch.setattr(crew, "PATIENCE_SECONDS", -1.0)
+    monkeypatch.setattr(pace, "RESTS", 0)
     yield
     assert not workers_of(psutil.Process())
 
@@ -179,6 +180,17 @@ def test_short_runs_and_quick_functions_start_no_workers(monkeypatch):
     monkeypatch.setattr(crew, "PATIENCE_SECONDS", 0.0)
     monkeypatch.setattr(function, "SLOW_SECONDS", 1e9)
     assert "too quick" in sample(bowl).info["workers"]["target"]["why"]
+
+
+@pytest.mark.parametrize(("shared_seconds", "share"), [(0.06, (1, 1)), (0.2, (0.05, 0.2))])
+def test_workers_rest_while_they_are_slower(shared_seconds, share, monkeypatch):
+    monkeypatch.setattr(pace, "RESTS", 8)
+    judge, choices = pace.Pace(), []
+    judge.note(False, 0.1, 100)
+    for _ in range(1000):
+        choices.append(shared := judge.wants_workers)
+        judge.note(shared, shared_seconds if shared else 0.1, 100)
+    assert share[0] <= np.mean(choices) <= share[1]
 
 
 def test_exceptions_and_warnings_reach_the_user():

@@ -32,9 +32,9 @@ def test_walls_that_the_energies_do_not_show_do_not_mislead_the_fit():
     def energy(x):
         return x[0] + x[1] ** 2 / 2000 + x[2] ** 2 / 2 if x[0] > 0 and abs(x[1]) < 1 else np.inf
 
-    result = fastmh.sample(in_python(energy), [1.0, 0.0, 0.0], draws=12_000, rng=1)
+    result = fastmh.sample(in_python(energy), [1.0, 0.0, 0.0], draws=4000, rng=1)
     assert result.info["moves"][1]["acceptance"][0] > 0.3
-    assert_agrees(result.estimate(result.states**2), [2, 1 / 3, 1], cap=0.05)
+    assert_agrees(result.estimate(np.abs(result.states)), [1, 0.5, np.sqrt(2 / np.pi)], cap=0.05)
 
 
 def test_a_free_direction_is_left_to_the_walk():

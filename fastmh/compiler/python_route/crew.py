@@ -10,6 +10,7 @@ import contextvars
 import pickle
 import queue
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent import futures
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,7 @@ import numpy as np
 import threadpoolctl
 
 from fastmh.compiler.python_route.function import PythonFunction, as_given, this_thread
+from fastmh.compiler.python_route.pace import Pace
 from fastmh.errors import WorkerError
 
 if TYPE_CHECKING:
@@ -122,6 +124,7 @@ class Courier(threading.Thread):
             function.stays = value
         elif value is not None and getattr(value, "size", 1) == result.size:
             result[...] = value
+            function.fetched += 1
             return True
         return False
 
@@ -141,6 +144,7 @@ class Crew:
     def __init__(self, functions: list[PythonFunction], threads: int, groups: int) -> None:
         self._functions, self._float_errors = functions, np.geterr() | {"divide": "ignore"}
         self._launch: Launch | None = None
+        self._pace = Pace()
         # Groups take about equally long, so a fifth worker would not help with eight of them.
         self._size = -(-groups // -(-groups // threads))
         for function in functions:
@@ -153,7 +157,7 @@ class Crew:
         patience = PATIENCE_SECONDS + SECONDS_PER_NUMBER * function.user.capture.data_size
         return function.seconds > patience and len(function.recent) > 1
 
-    def ready(self) -> "Launch | None":
+    def _ready(self) -> "Launch | None":
         """The workers, if they have started and have something to do."""
         slow = [each for each in self._functions if not each.stays and each.is_slow]
         if self._launch is None and self._size > 1 and any(map(self._has_waited, slow)):
@@ -167,7 +171,16 @@ class Crew:
             return None
         return self._launch
 
-    def share_out(self, launch: "Launch", groups: int, advance: Callable[[int], Any]) -> Failure | None:
+    def each_group(self, groups: int, advance: Callable[[int], Any]) -> Failure | None:
+        launch = self._ready() if self._pace.wants_workers else None
+        started, before = time.perf_counter(), [each.calls + each.fetched for each in self._functions]
+        failure = self._share_out(launch, groups, advance) if launch else _in_turn(groups, advance)
+        counts = zip(self._functions, before, strict=True)
+        calls = sum(each.calls + each.fetched - count for each, count in counts if each.is_slow)
+        self._pace.note(launch is not None, time.perf_counter() - started, calls)
+        return failure
+
+    def _share_out(self, launch: "Launch", groups: int, advance: Callable[[int], Any]) -> Failure | None:
         shift = Shift(groups, advance, launch.sent)
         couriers = [Courier(shift, worker) for worker in launch.workers[:groups]]
         for function in launch.sent:
@@ -212,9 +225,7 @@ def workers_for(functions: list[PythonFunction], threads: int, groups: int) -> I
 def each_group(groups: int, advance: Callable[[int], Any]) -> Failure | None:
     """Advance groups whose kernels call Python. It stops at the first failure, before more Python runs."""
     crew = _crew.get()
-    if crew and (launch := crew.ready()):
-        return crew.share_out(launch, groups, advance)
-    return _in_turn(groups, advance)
+    return crew.each_group(groups, advance) if crew else _in_turn(groups, advance)
 
 
 def _in_turn(groups: int, advance: Callable[[int], Any]) -> Failure | None:

@@ -57,6 +57,7 @@ class PythonFunction:
         self.processes = 0  # the most workers that have called it at once
         self.spare_time = SpareTime()
         self.calls, self.seconds = 0, 0.0  # in this process
+        self.fetched = 0  # the calls that workers have made
         # The inputs and values of its last slow calls, which a worker must reproduce.
         self.recent: collections.deque[tuple[list[Any], np.ndarray]] = collections.deque(maxlen=KEPT_CALLS)
 
