@@ -98,7 +98,51 @@ def two_threads(name, updates=4e8, **settings):
     return Race(label, "one thread", two, one, 1.7, "updates")
 
 
+def rolled(s):
+    return -np.sum(s * (np.roll(s, 1, 0) + np.roll(s, 1, 1)))
+
+
+def looped(s):
+    total, side = 0, len(s)
+    for i in range(side):
+        for j in range(side):
+            total -= s[i, j] * (s[(i + 1) % side, j] + s[i - 1, j] + s[i, (j + 1) % side] + s[i, j - 1])
+    return total / 2
+
+
+def with_matrix(s, J):
+    return -s.ravel() @ J @ s.ravel()
+
+
+def compared(s):
+    return -2 * (np.sum(s == np.roll(s, 1, 0)) + np.sum(s == np.roll(s, 1, 1)))
+
+
+def as_function(energy, side):
+    """The Ising model written as a total energy."""
+    lattice, settings = lattices.square(side), {"temperature": 2.5, "draws": 10**6 // side**2, "thin": 10}
+    settings |= {"warmup": 0, "chains": 16, "keep_states": False, "threads": 1, "rng": 1}
+
+    def ours():
+        args, move = (), moves.SingleSite(values=[-1, 1])
+        if energy is with_matrix:
+            args = (np.zeros((lattice.size, lattice.size)),)
+            args[0][tuple(lattice.bonds.T)] = 1
+        start = np.ones((side, side), int)
+        return lambda: fastmh.sample(energy, start, args=args, move=move, **settings).info["proposals"]
+
+    def theirs():
+        model = models.Spins(lattice, [-1, 1], lambda a, b: -a * b)
+        return lambda: fastmh.sample(model, move=moves.SingleSite(), **settings).info["proposals"]
+
+    return Race(
+        f"Ising energy(spins), {energy.__name__} {side}x{side}", "Spins", ours, theirs, 1 / 3, "updates"
+    )
+
+
 RACES = [
+    *(as_function(energy, 32) for energy in (rolled, looped, with_matrix, compared)),
+    as_function(rolled, 128),
     *(sweeps(name, 64, written) for name in MODELS for written in (False, True)),
     *(sweeps(name, side) for name in MODELS for side in (16, 101)),
     *(sweeps(name, 1024, chains=1) for name in MODELS),

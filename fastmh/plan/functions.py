@@ -60,6 +60,8 @@ def plan_function(problem: Problem) -> Plan:
         energy = ListedEnergy(problem, starts, 1 if few or apart else width(), values)
         system = functools.partial(Vectors, function=energy, starts=starts)
         chains, lanes = _chains_and_lanes(problem, energy)
+        # Local fields run in lanes, however the total energy was compiled.
+        lanes = energy.compiled.lanes if energy.quadratic else lanes
         temperature_range = functools.partial(listed_values.temperature_range, energy, starts[0])
     else:
         starts = start_states(problem).astype(float)

@@ -119,6 +119,7 @@ CASES = [
     on_slope("bounded single coordinates", move=moves.SingleSite()),
     on_wells("single coordinates of a given scale", move=moves.SingleSite(scale=0.8)),
     on_values("two values", open_chain, 10, [-1, 1]),
+    on_values("two values, not quadratic", lambda s: open_chain(s) + s[0] * s[1] * s[2], 6, [-1, 1]),
     on_values("uneven values at random", open_chain, 4, [-0.7, 0.1, 1.0], order="random"),
     on_values("values that index", looked_up, 3, [0, 1, 2]),
     on_wells("many scales", size=12, draws=10_000, move=ManyScales()),

@@ -16,6 +16,7 @@ from fastmh.core.mover import Mover
 from fastmh.core.tuning import StepSize, Window, walk_acceptance
 from fastmh.models.spaces.listed import Listed
 from fastmh.moves._step_matrix.tuner import LARGEST_STEP
+from fastmh.moves.single_site import quadratic
 from fastmh.simd import (
     any_set,
     convert,
@@ -130,10 +131,10 @@ def _sweep(args: SweepArgs, steps: int) -> None:
             accept, energy = try_value(args, i, old, new, inside, limit, None, beta, energy)
             accepted = select(accept, accepted + 1, accepted)
             add_to_chains(args.hits, i, accept, wide)
-        if args.local:
-            # A recount leaves no rounding to pile up.
-            call(trial.evaluate, 0)
-            energy = load_chains(trial.energy, 0, wide)
+    if args.local:
+        # No decision has used the total, so it is only counted now.
+        call(trial.evaluate, 0)
+        energy = load_chains(trial.energy, 0, wide)
     copy_all(y, trial.x)
     store_streams(args.streams, streams)
     store_chains(args.energy, 0, energy, wide)
@@ -195,6 +196,10 @@ def bind(
     system: Vectors, mover: Mover, at_random: bool, scale: float | None, values: np.ndarray | None
 ) -> Routine:
     size, fields, trial = system.size, mover.fields, system.trial
+    if values is not None and (form := getattr(system.function, "quadratic", None)):
+        mover.info = {"local": True}
+        step = _listed_step(system, mover, values, at_random)
+        return quadratic.bind(system, mover, form, at_random, step, _other_value)
     local = local_terms(system, fields)
     mover.info = {"local": bool(local)}
     if system.x.dtype == bool:

@@ -1,0 +1,115 @@
+"""Sweeps over listed values when the energy is quadratic: a change costs the coordinate's local field."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fastmh.backend.args import Args, Array, Static
+from fastmh.backend.kernel import call, kernel
+from fastmh.backend.routine import Routine
+from fastmh.compiler.quadratic import Quadratic
+from fastmh.core.accept import Acceptance, accepts, count, next_threshold
+from fastmh.core.chains import copy_all, load_chains, one_per_chain, store_chains
+from fastmh.core.mover import Mover
+from fastmh.simd import fma, lane_of, lanewise, load_streams, next_bits, select, splat, store_streams, uniform
+from fastmh.simd.value import Value
+from fastmh.systems.vectors.system import Vectors
+from fastmh.systems.vectors.trial import Trial
+
+# Sweeps between recounts, which keep rounding from building up in the running energy.
+RECOUNT_EVERY = 64
+
+
+class FieldSweepArgs(Args):
+    acceptance: Acceptance
+    trial: Trial
+    energy: Array
+    at_random: Static[bool]
+    linear: Array
+    squares: Array
+    first: Array  # the bonds of coordinate i are those from first[i] to first[i + 1]
+    neighbours: Array
+    weights: Array
+    move: Args
+    propose: Static[Callable[..., Any]]  # as in `SweepArgs`; its NaN makes the rise NaN, which is rejected
+    streams: Array
+    clock: Array  # the sweeps so far
+
+
+@lanewise
+def _as_type(value: Value, dtype: Any) -> Value:
+    """Between floats and integers by way of 32 bits, since AVX2 has no instruction for 64."""
+    return value if value.dtype == dtype else value.astype(np.int32).astype(dtype)
+
+
+@lanewise
+def _spin(x: Any, i: Value, wide: Value) -> Value:
+    return _as_type(load_chains(x, i, wide), np.float64)
+
+
+@lanewise
+def _set_spin(x: Any, i: Value, value: Value, wide: Value) -> None:
+    store_chains(x, i, _as_type(value, x.dtype), wide)
+
+
+@kernel
+def _sweep(args: FieldSweepArgs, steps: int) -> None:
+    acceptance, trial, x, wide, size = (
+        args.acceptance,
+        args.trial,
+        args.trial.x,
+        args.trial.wide,
+        args.linear.size,
+    )
+    streams, accepted = load_streams(args.streams), splat(0)
+    energy, beta = load_chains(args.energy, 0, wide), load_chains(acceptance.beta, 0, wide)
+    for _ in range(steps):
+        for attempt in range(size):
+            i = attempt
+            if args.at_random:
+                bits, streams = next_bits(streams)
+                i = int(lane_of(uniform(bits), 0) * size)
+            limit, streams = next_threshold(acceptance, streams)
+            bits, streams = next_bits(streams)
+            old = _spin(x, i, wide)
+            new = args.propose(args.move, i, old, one_per_chain(bits, wide), wide)
+            field = fma(old + new, args.squares[i], args.linear[i])
+            for bond in range(args.first[i], args.first[i + 1]):
+                field = fma(_spin(x, args.neighbours[bond], wide), args.weights[bond], field)
+            rise = (new - old) * field
+            accept = accepts(acceptance, beta, limit, rise)
+            _set_spin(x, i, select(accept, new, old), wide)
+            accepted, energy = select(accept, accepted + 1, accepted), select(accept, energy + rise, energy)
+        args.clock[0] += 1
+        if args.clock[0] % RECOUNT_EVERY == 0:
+            copy_all(x, trial.y)
+            call(trial.evaluate, 0)
+            energy = load_chains(trial.energy, 0, wide)
+    store_streams(args.streams, streams)
+    store_chains(args.energy, 0, energy, wide)
+    count(acceptance, accepted, steps * size)
+
+
+def bind(
+    system: Vectors, mover: Mover, form: Quadratic, at_random: bool, move: Args, propose: Any
+) -> Routine:
+    bonds = sparse.csr_array((form.weights, (form.first, form.second)), (system.size, system.size))
+    both_ways = (bonds + bonds.T).tocsr()
+    args = FieldSweepArgs(
+        acceptance=mover.acceptance,
+        trial=system.trial,
+        energy=system.energy,
+        at_random=at_random,
+        linear=np.ascontiguousarray(form.linear),
+        squares=np.ascontiguousarray(form.squares),
+        first=both_ways.indptr.astype(np.int64),
+        neighbours=both_ways.indices.astype(np.int64),
+        weights=both_ways.data.astype(float),
+        move=move,
+        propose=propose,
+        streams=mover.fields.streams(),
+        clock=mover.fields.add("clock", (1,), np.int64),
+    )
+    return _sweep(args)
