@@ -156,6 +156,8 @@ class CoordinateSteps(StepSize):
 
 def sweep_cost(function: Energy) -> float:
     """In total energies."""
+    if function.quadratic:
+        return 1 + ATTEMPT_COST * function.size / function.cost
     program = function.compiled.recorded and function.compiled.recorded.local(function.size)
     return 1 + (2 * program.cost + ATTEMPT_COST * function.size) / function.cost if program else function.size
 
@@ -196,7 +198,7 @@ def bind(
     system: Vectors, mover: Mover, at_random: bool, scale: float | None, values: np.ndarray | None
 ) -> Routine:
     size, fields, trial = system.size, mover.fields, system.trial
-    if values is not None and (form := getattr(system.function, "quadratic", None)):
+    if values is not None and (form := system.function.quadratic):
         mover.info = {"local": True}
         step = _listed_step(system, mover, values, at_random)
         return quadratic.bind(system, mover, form, at_random, step, _other_value)

@@ -13,8 +13,7 @@ from fastmh.compiler.quadratic import Quadratic
 from fastmh.core.accept import Acceptance, accepts, count, next_threshold
 from fastmh.core.chains import copy_all, load_chains, one_per_chain, store_chains
 from fastmh.core.mover import Mover
-from fastmh.simd import fma, lane_of, lanewise, load_streams, next_bits, select, splat, store_streams, uniform
-from fastmh.simd.value import Value
+from fastmh.simd import fma, lane_of, load_streams, next_bits, select, splat, store_streams, uniform
 from fastmh.systems.vectors.system import Vectors
 from fastmh.systems.vectors.trial import Trial
 
@@ -38,33 +37,18 @@ class FieldSweepArgs(Args):
     clock: Array  # the sweeps so far
 
 
-@lanewise
-def _as_type(value: Value, dtype: Any) -> Value:
-    """Between floats and integers by way of 32 bits, since AVX2 has no instruction for 64."""
-    return value if value.dtype == dtype else value.astype(np.int32).astype(dtype)
-
-
-@lanewise
-def _spin(x: Any, i: Value, wide: Value) -> Value:
-    return _as_type(load_chains(x, i, wide), np.float64)
-
-
-@lanewise
-def _set_spin(x: Any, i: Value, value: Value, wide: Value) -> None:
-    store_chains(x, i, _as_type(value, x.dtype), wide)
-
-
 @kernel
 def _sweep(args: FieldSweepArgs, steps: int) -> None:
-    acceptance, trial, x, wide, size = (
+    acceptance, trial, y, wide, size = (
         args.acceptance,
         args.trial,
-        args.trial.x,
+        args.trial.y,
         args.trial.wide,
         args.linear.size,
     )
     streams, accepted = load_streams(args.streams), splat(0)
     energy, beta = load_chains(args.energy, 0, wide), load_chains(acceptance.beta, 0, wide)
+    copy_all(trial.x, y)  # `y` holds floats, even if the states are integers
     for _ in range(steps):
         for attempt in range(size):
             i = attempt
@@ -73,20 +57,20 @@ def _sweep(args: FieldSweepArgs, steps: int) -> None:
                 i = int(lane_of(uniform(bits), 0) * size)
             limit, streams = next_threshold(acceptance, streams)
             bits, streams = next_bits(streams)
-            old = _spin(x, i, wide)
+            old = load_chains(y, i, wide)
             new = args.propose(args.move, i, old, one_per_chain(bits, wide), wide)
             field = fma(old + new, args.squares[i], args.linear[i])
             for bond in range(args.first[i], args.first[i + 1]):
-                field = fma(_spin(x, args.neighbours[bond], wide), args.weights[bond], field)
+                field = fma(load_chains(y, args.neighbours[bond], wide), args.weights[bond], field)
             rise = (new - old) * field
             accept = accepts(acceptance, beta, limit, rise)
-            _set_spin(x, i, select(accept, new, old), wide)
+            store_chains(y, i, select(accept, new, old), wide)
             accepted, energy = select(accept, accepted + 1, accepted), select(accept, energy + rise, energy)
         args.clock[0] += 1
         if args.clock[0] % RECOUNT_EVERY == 0:
-            copy_all(x, trial.y)
             call(trial.evaluate, 0)
             energy = load_chains(trial.energy, 0, wide)
+    copy_all(y, trial.x)
     store_streams(args.streams, streams)
     store_chains(args.energy, 0, energy, wide)
     count(acceptance, accepted, steps * size)

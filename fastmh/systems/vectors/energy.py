@@ -12,6 +12,7 @@ from fastmh.backend.routine import Routine
 from fastmh.compiler.clone import call_quietly
 from fastmh.compiler.compile import Bench, Compiled, as_given
 from fastmh.compiler.python_route.crew import values_at
+from fastmh.compiler.quadratic import Quadratic
 from fastmh.compiler.user import require_signature
 from fastmh.core.problem import Problem
 from fastmh.errors import EnergyError
@@ -84,6 +85,8 @@ def _evaluate(args: BatchArgs, _: int) -> None:
 
 class Energy:
     """The energy function of a problem, for states like `starts`. `further` are examples of more inputs."""
+
+    quadratic: Quadratic | None = None  # its terms, if it is known to be no more than that
 
     def __init__(self, problem: Problem, starts: np.ndarray, lanes: int, further: Sequence[Any] = ()) -> None:
         target, count = as_function(problem.target), len(problem.args)

@@ -37,7 +37,7 @@ class ListedEnergy(Energy):
         self.target = target  # it gives the blobs
 
     def _quadratic(self, problem: Problem, start: np.ndarray) -> Quadratic | None:
-        if problem.bounds is not None or start.dtype == bool or np.abs(self.values).max() >= 2**31:
+        if problem.bounds is not None or start.dtype == bool:
             return None
         # A polynomial is never NaN.
         energy = dataclasses.replace(as_function(problem.target), forbids_nan=False).as_energy()
