@@ -52,7 +52,11 @@ def as_low_and_high(bounds: Any, starts: np.ndarray, names: Sequence[Any]) -> An
     shape = starts.shape[1:]
     if hasattr(bounds, "lb") and hasattr(bounds, "ub"):
         return _shaped(bounds.lb, bounds.ub, shape)
-    if isinstance(bounds, Mapping | str | set) or not np.iterable(bounds):
+    if isinstance(bounds, Mapping):
+        raise ValueError(
+            f"bounds={bounds!r:.80} is not understood without names or a dict start; {SPELLINGS}"
+        )
+    if isinstance(bounds, str | set) or not np.iterable(bounds):
         raise ValueError(f"bounds={bounds!r:.80} is not understood; {SPELLINGS}")
     require_unmasked("bounds", bounds)
     if axes := axis_labels(bounds):

@@ -10,7 +10,7 @@ from fastmh.compiler.rewriting import rewritten
 from fastmh.compiler.source import definition_of, lambda_as_definition
 
 _UNPACKING = {"DICT_MERGE", "DICT_UPDATE", "MAP_ADD"}
-_READERS = {"copy", "deepcopy", "dict", "len", "items", "keys", "values"}
+_READERS = {"copy", "deepcopy", "dict", "len", "get", "items", "keys", "values"}
 
 
 def _name(node: Any) -> Any:

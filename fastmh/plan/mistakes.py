@@ -11,7 +11,7 @@ import numpy as np
 from fastmh.compiler.clone import call_quietly
 from fastmh.compiler.returns import first_entry
 from fastmh.core.problem import Problem
-from fastmh.errors import caller_level
+from fastmh.errors import EnergyError, caller_level
 from fastmh.run.simulation import Plan
 from fastmh.systems.vectors.energy import start_states
 from fastmh.targets import Function, as_function
@@ -59,6 +59,8 @@ def planned(plan: Callable[[Problem], Plan], problem: Problem) -> Plan:
     """The plan for a function. Python may be slow, so it is asked for more only once planning has failed."""
     try:
         found = plan(problem)
+    except EnergyError:
+        raise  # The start may be outside the bounds, where the function must not be called.
     except Exception as error:
         try:
             start = start_states(problem)[0]

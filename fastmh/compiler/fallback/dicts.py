@@ -124,7 +124,7 @@ def _serves(*uses: Any) -> Callable[[Any], None]:
         choose.__annotations__ = {}
         for use in uses:
             for kind in DICTS if isinstance(use, str) else ():
-                overload_method(kind, use, jit_options=INLINING)(if_dict)
+                overload_method(kind, use, prefer_literal=True, jit_options=INLINING)(if_dict)
             if callable(use):
                 overload(use, **LITERALLY)(if_dict)
 
@@ -158,6 +158,14 @@ def _by_key(p: Any, key: Any, parameters: str, line: Callable[[int], str]) -> An
 @_serves(operator.getitem)
 def _get_item(p: Any, key: Any) -> Any:
     return _by_key(p, key, "p, key", lambda place: f"return p.entries[{place}]")
+
+
+@_serves("get")
+def _get(p: Any, key: Any, default: Any = None) -> Any:
+    if not isinstance(key, types.StringLiteral):
+        return None
+    found = f"p[{key.literal_value!r}]" if key.literal_value in p.keys else "default"
+    return _written("p, key, default=None", f"return {found}")
 
 
 @_serves(operator.setitem)
