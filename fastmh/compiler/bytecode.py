@@ -26,6 +26,7 @@ class Usage:
     imports: bool = False
     branches: bool = False
     catches: bool = False
+    raises: bool = False  # whether it has `raise` with an exception, or `assert`
     # Whether it assigns to an item or an attribute, or passes `out=`.
     stores: bool = False
     mutates: bool = False  # whether it may change anything in place, by a store, an operator or a call
@@ -88,6 +89,7 @@ def _usage(code: CodeType, identity: int) -> Usage:
         usage.stores |= name in ("STORE_SUBSCR", "STORE_SLICE", "STORE_ATTR")
         in_place |= name == "BINARY_OP" and instruction.argrepr.endswith("=")
         usage.imports |= name == "IMPORT_NAME"
+        usage.raises |= name == "RAISE_VARARGS" and instruction.arg != 0
         usage.branches |= "JUMP" in name and "_IF_" in name
     names = [name for name, _ in described]
     usage.catches = names.count("PUSH_EXC_INFO") > names.count("WITH_EXCEPT_START")
@@ -108,6 +110,7 @@ def _usage(code: CodeType, identity: int) -> Usage:
         usage.branches |= inner.branches
         usage.stores |= inner.stores
         usage.catches |= inner.catches
+        usage.raises |= inner.raises
         usage.mutates |= inner.mutates
         usage.suspends |= inner.suspends
     usage.stores |= any(isinstance(each, tuple) and "out" in each for each in code.co_consts)

@@ -19,6 +19,7 @@ from numba.core.dispatcher import Dispatcher
 
 from fastmh.backend.table import digest
 from fastmh.compiler.bytecode import Usage, usage_of
+from fastmh.compiler.handlers import what_to_watch
 from fastmh.compiler.inheritance import without_super
 from fastmh.compiler.scipy.substitute import Substitute
 from fastmh.compiler.scipy.table import substitute_for
@@ -125,7 +126,8 @@ class Capture:
             part.index: each for part, each in self._seen.values() if isinstance(each, np.ndarray)
         }
         del self._seen, self._objects
-        self.key = digest(repr([describe(part) for part in self.parts]))
+        self.watch = what_to_watch([part.value for part in self.of_kind("function")])
+        self.key = digest(repr([describe(part) for part in self.parts]) + "!" * (self.watch == "numpy"))
 
     def _add(self, kind: Kind, value: Any, source: Any = None) -> Part:
         self.parts.append(Part(len(self.parts), kind, value))

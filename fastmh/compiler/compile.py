@@ -13,6 +13,7 @@ from fastmh.backend.table import Blocked, per_block
 from fastmh.compiler import loops
 from fastmh.compiler.clone import call_quietly
 from fastmh.compiler.codegen import routine_for
+from fastmh.compiler.deferring import deferring
 from fastmh.compiler.fallback.per_lane import EachLaneArgs, ForgivingArgs, each_lane, forgiving
 from fastmh.compiler.python_route.function import PythonFunction, as_given, widened
 from fastmh.compiler.reasons import Reason
@@ -83,6 +84,11 @@ class Compiled:
     @functools.cached_property
     def in_python(self) -> PythonFunction:
         return PythonFunction(self.user)
+
+    @property
+    def defers(self) -> bool:
+        """Whether compiled code leaves it to Python where the function might raise an exception."""
+        return self.user.catching is not None
 
     def _expected(self, inputs: tuple[Any, ...]) -> np.ndarray:
         result = call_quietly(self.user.python, inputs)
@@ -163,6 +169,8 @@ class Compiled:
             self.recorded = recorded
             return recorded.recording.shape == self.shape and self._agrees()
 
+        if self.user.catching:
+            return self.user.catching
         if any(np.asarray(each).dtype != float for each in self._examples[0]):
             return Reason("its state holds integers or booleans")
         shapes = tuple(np.shape(each) for each in self._examples[0])
@@ -173,21 +181,40 @@ class Compiled:
     def _routine(
         self, inputs: list[Blocked], output: Blocked, host: Host, live: Any, only_strict: bool = False
     ) -> Routine:
-        if self.recorded is not None:
+        if self.recorded is not None and not self.defers:
             return self.program_routine(self.recorded.values, "values", inputs, output, host)
         strict = host.strict(output.shape[-1])
         used = np.arange(output.shape[-1]) < np.broadcast_to(live, len(output))[:, None]
         if self.route == "python":
             arrays = [used & strict if only_strict else used, strict, *map(np.asarray, (output, *inputs))]
             return python_routine([self.in_python.caller(*block) for block in zip(*arrays, strict=True)])
-        busy = host.scratch((1,), np.int64)
+        busy = host.scratch((1 + self.defers * output.shape[-1],), np.int64)
         if not isinstance(host, Bench):
             self._bound.append((inputs, busy))
+        if self.recorded is not None:
+            compiled = self.program_routine(self.recorded.values, "values", inputs, output, host)
+        else:
+            compiled = self._each_lane(inputs, output, host, busy, live, strict & (not self.defers), used)
+        if self.defers:
+            return deferring(compiled, self.user.python, inputs, output, busy, strict, live)
+        return compiled
+
+    def _each_lane(
+        self,
+        inputs: list[Blocked],
+        output: Blocked,
+        host: Host,
+        busy: Blocked,
+        live: Any,
+        strict: np.ndarray,
+        used: np.ndarray,
+    ) -> Routine:
+        """numba's code for the function."""
         wide = (widened(array.dtype) for array in inputs)
         copies = tuple(
             host.scratch(array.shape[1:-1], dtype) for array, dtype in zip(inputs, wide, strict=True)
         )
-        function = self.user.entry(host.scratch)
+        function = self.user.entry(host.scratch, busy if self.defers else None)
         args = EachLaneArgs(
             function=function,
             sources=tuple(inputs),

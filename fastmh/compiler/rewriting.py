@@ -6,7 +6,7 @@ from collections.abc import Callable
 from types import CellType, FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
-from fastmh.compiler.source import REWRITTEN, compile_like, definition_of, lambda_as_definition
+from fastmh.compiler.source import REWRITTEN, compile_like, located_definition
 
 
 def rewritten(function: Any, change: Callable[[ast.FunctionDef], bool], **helpers: Any) -> Any:
@@ -25,12 +25,9 @@ def rewritten(function: Any, change: Callable[[ast.FunctionDef], bool], **helper
             rewritten(function.__call__, change, **helpers) if type(function.__call__) is MethodType else None
         )
     code = function.__code__
-    definition = definition_of(code) or (lambda_as_definition(code) if code.co_name == "<lambda>" else None)
+    definition = located_definition(code)
     if definition is None:
         return None
-    # A `def` was parsed by itself, behind a line of its own if it is indented.
-    if code.co_name != "<lambda>" and code not in REWRITTEN:
-        ast.increment_lineno(definition, code.co_firstlineno - 1 - bool(definition.col_offset))
     if not change(definition):
         return None
     outer: Any = SimpleNamespace(co_name=code.co_name, co_freevars=(*code.co_freevars, *helpers))

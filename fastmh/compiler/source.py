@@ -59,9 +59,9 @@ def lambda_as_definition(code: CodeType) -> ast.FunctionDef | None:
 
 def located_definition(code: CodeType) -> ast.FunctionDef | None:
     """The source of a function or a lambda, with the file's line numbers, for tracebacks and messages."""
-    if code.co_name == "<lambda>":
+    if code.co_name == "<lambda>" and code not in REWRITTEN:
         return lambda_as_definition(code)
-    if definition := definition_of(code):
+    if (definition := definition_of(code)) and code not in REWRITTEN:
         # An indented definition was parsed below a line of ours.
         ast.increment_lineno(definition, code.co_firstlineno - 1 - bool(definition.col_offset))
     return definition

@@ -18,6 +18,7 @@ from fastmh.compiler.clone import Clone, call_quietly
 from fastmh.compiler.effects import Effects, observe_effects
 from fastmh.compiler.fallback.closures import NotCompilable, closure_entry
 from fastmh.compiler.fingerprint import fingerprint_captured
+from fastmh.compiler.handlers import asks_for_python, raises_on_underflow
 from fastmh.compiler.reasons import Reason, place_in, why_numba_refused
 from fastmh.errors import SlowPathWarning, caller_level
 
@@ -147,15 +148,29 @@ class UserFunction:
         if self._aliased:
             what = "it writes to an array that it also reads through another view"
             return Reason(what, "Slice the array inside the function.")
+        codes = [part.value for part in self.capture.of_kind("function") if self.catching]
+        for code in filter(asks_for_python, codes):
+            remedy = "Take that out if you want it compiled."
+            return Reason(
+                "it asks for that with `except: raise`", remedy, place_in(code, code.co_firstlineno)
+            )
+        if self.catching and raises_on_underflow(codes):
+            remedy = 'Name the errors that matter, as in np.errstate(over="raise", invalid="raise").'
+            return Reason("it may catch NumPy's underflows", remedy, self.catching.place)
+        return None
+
+    @functools.cached_property
+    def catching(self) -> Reason | None:
+        """What to say of its `try`, if it has one, where that cannot be compiled."""
         for code in (part.value for part in self.capture.of_kind("function")):
             if usage_of(code).catches:
                 remedy = "Test for the bad values with `if` instead."
                 return Reason("it catches exceptions", remedy, place_in(code, code.co_firstlineno))
         return None
 
-    def entry(self, scratch: Callable[..., Blocked]) -> Entry:
+    def entry(self, scratch: Callable[..., Blocked], alarm_counts: Blocked | None = None) -> Entry:
         """A kernel argument `f`, to be called as `f[0](*inputs, *f[1])`."""
-        return closure_entry(self.capture, self.effects.written, scratch)
+        return closure_entry(self.capture, self.effects.written, scratch, alarm_counts)
 
     def fingerprints(self) -> dict[str, str]:
         """For a store: digests of its code and data, and of its arguments."""

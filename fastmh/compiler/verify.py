@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from fastmh.compiler.capture import Capture
 from fastmh.compiler.clone import call_quietly
 from fastmh.compiler.reasons import Reason
 from fastmh.compiler.user import UserFunction
@@ -46,7 +47,8 @@ def choose_route(
         except Exception as error:
             return user.refusal(error)
 
-    reason = user.obstacle
+    # A move draws random numbers as it goes, so Python could not take over from it.
+    reason = user.obstacle or (None if why_not_recorded else user.catching)
     if why_not_recorded:
         user.not_recorded = reason or why_not_recorded()
         if user.not_recorded is None:
@@ -56,6 +58,8 @@ def choose_route(
             f"{user.name} cannot run on a GPU, which takes only functions that can be recorded: "
             f'{user.not_recorded}. Rewrite it, or use device="cpu"'
         )
+    if user.catching and not reason and (user.capture.watch == "numpy" or raises_itself(user.capture)):
+        reason = user.catching  # numba would miss NumPy's errors, and frees no memory after its own.
     # Python may be slow, so it is asked only once.
     reason = reason or user.remembered("numba", why_not_numba)
     if reason is None:
@@ -63,6 +67,10 @@ def choose_route(
     # numba stops at the first thing that it dislikes, which may be a trifle beside a library's function.
     user.warn_slow(user.not_recorded if user.not_recorded and user.not_recorded.final else reason)
     return "python"
+
+
+def raises_itself(capture: Capture) -> bool:
+    return any(usage.raises or "linalg" in usage.attributes for usage in capture.usages)
 
 
 def rounding_of(user: UserFunction) -> float:

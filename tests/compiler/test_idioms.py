@@ -1,9 +1,12 @@
 """Everyday NumPy that numba alone refuses or misreads."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 import fastmh
+from tests.compiler.routes import compile_by, values
 
 TURN = np.array([[0, -1], [1, 0]])
 
@@ -21,6 +24,35 @@ def test_they_compile_and_agree_with_numpy():
     move = fastmh.moves.Proposal(lambda x, rng: x + rng.integers(-1, 2, x.shape))
     result = fastmh.sample(lambda x: 0.0, start, move=move, observables={"y": idioms}, draws=5, rng=1)
     np.testing.assert_array_equal(result["y"][0], [idioms(x.copy()) for x in result.states[0]])
+
+
+def parabola(t, a, b, c=0.5):
+    return a * t**2 + b * t + c
+
+
+def pythonic(x):
+    first, *rest = x[0]
+    if first > 100:
+        raise ValueError(f"{first:.2f} is too large")
+    with np.errstate(all="ignore"):
+        total = sum(value**2 for value in rest) + parabola(first, *x[1])
+    for i, j in itertools.combinations(range(3), 2):
+        total += x[j, 0] * i
+    del first
+    return total
+
+
+def lists_and_masks(x):
+    y = np.array(x, dtype=float)
+    y[y > 0.5] -= 1
+    return np.array([y[0], y[2]]) + np.subtract.outer(y[1], [1.0, 2.0]) + np.sum([y[0, 0], 1])
+
+
+@pytest.mark.parametrize("function", [pythonic, lists_and_masks])
+def test_what_numba_alone_refuses(function):
+    states = np.random.default_rng(0).normal(size=(8, 3, 2))
+    found = values(compile_by("numba", function, states[0]), states)
+    np.testing.assert_allclose(found, [function(x) for x in states], rtol=1e-13)
 
 
 def test_a_list_of_indices_is_checked():

@@ -136,17 +136,6 @@ def test_noise_is_never_a_constant(energy):
     assert np.std(result.energy - result.states**2) > 0.1
 
 
-def test_a_function_that_catches_a_domain_error():
-    def energy(x):
-        try:
-            return x - math.log(x)
-        except ValueError:
-            return np.inf
-
-    with pytest.warns(fastmh.SlowPathWarning, match="catches exceptions"):
-        assert_agrees(fastmh.sample(energy, 5.0, min_ess=4000, rng=1).estimate("states"), 2.0)
-
-
 def test_a_function_that_counts_its_calls_really_is_called():
     calls = [0]
 

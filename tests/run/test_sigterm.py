@@ -24,11 +24,11 @@ LENGTHS = pytest.mark.parametrize("length", [{"draws": 400}, {"min_ess": 300}], 
 
 
 def in_python(x):
-    """A function that catches exceptions is never compiled."""
+    """A function with `except: raise` is never compiled."""
     try:
         return x @ x
-    except OverflowError:
-        return np.inf
+    except:
+        raise
 
 
 @pytest.fixture(autouse=True)

@@ -210,11 +210,11 @@ def interrupted(run):
 
 
 def sleeps(x):
-    """A function that catches exceptions is never compiled."""
+    """A function with `except: raise` is never compiled."""
     try:
         time.sleep(1e-4)
-    except OSError:
-        return np.inf
+    except:
+        raise
     return x @ x
 
 

@@ -4,6 +4,7 @@ Functions, partials and objects are all the same pointer to that table at run ti
 its type. So new data needs no new compilation, and every block can have its own scratch arrays.
 """
 
+import contextlib
 import inspect
 import os
 from collections.abc import Callable
@@ -35,16 +36,19 @@ from fastmh.backend.table import (
 )
 from fastmh.compiler.capture import Capture, Part, describe
 from fastmh.compiler.clone import bare_function, bound_arguments, set_variables
-from fastmh.compiler.fallback import flows, nested
+from fastmh.compiler.fallback import alarms, flows, nested
 from fastmh.compiler.fallback.dicts import DictsLikeTheState
 from fastmh.compiler.fallback.passes import LoweringWithShortcuts, Rewriter
 from fastmh.compiler.fallback.substitutes import SubstituteType, substitute_entry
+from fastmh.compiler.fallback.syntax import plainer
+from fastmh.compiler.handlers import without_handlers
 from fastmh.compiler.precision import Need
 from fastmh.compiler.scipy.table import substitute_for
 from fastmh.simd.options import KERNEL_OPTIONS
 
 TABLE, OPTIONS = "$table", "$options"
 PACKAGE = str(Path(__file__).parents[2]) + os.sep
+MOST_SPREAD = 64  # elements of an array that `*` turns into arguments
 USER_OPTIONS = {
     **KERNEL_OPTIONS,
     "nopython": True,
@@ -114,6 +118,15 @@ class _Composite(Struct):
             raise TypingError(f"{self.value.co_name}: {error}") from None
         bound.apply_defaults()
         return self, list(bound.arguments.values())
+
+    def lacking(self, given: int, keywords: list[str]) -> int:
+        """How many positional arguments a call needs beyond those given, or 0 if it takes any number."""
+        fitting = []
+        for count in range(MOST_SPREAD + 1):
+            with contextlib.suppress(TypingError):
+                self.bind([None] * (given + count), dict.fromkeys(keywords))
+                fitting.append(count)
+        return 0 if not fitting or fitting[-1] == MOST_SPREAD else fitting[0]
 
     def compile(self, kinds: tuple[Any, ...], need: Need) -> Any:
         key = kinds, need
@@ -286,7 +299,14 @@ class _Rewrite(FunctionPass):
         # fastmh's own wrappers pass on the need of their result. All that they compare is an energy with a
         # random threshold, and that needs no exact rounding.
         ours = function.func_id.code.co_filename.startswith(PACKAGE)
-        Rewriter(function, need, helpers, lambda each: _NEEDING[need if ours else each], checks_stores).run()
+        rewriter = Rewriter(
+            function, need, helpers, lambda each: _NEEDING[need if ours else each], checks_stores
+        )
+        if alarms.ALARMS in outer.index and not ours:
+            alarms.watch(
+                function, table, lambda callee: callee.name not in helpers and takes_functions(callee)
+            )
+        rewriter.run()
         return True
 
 
@@ -307,7 +327,10 @@ def _compile(function: _Composite, kinds: tuple[Any, ...], need: Need) -> Any:
     children = function.children()
     variables = Struct({":".join(name): reader for name, reader in children.items()})
     variables.key = function.key + ":variables"
-    clone = bare_function(function.value)
+    constants = {name: getattr(reader, "constant", reader) for (_, name), reader in children.items()}
+    code, helpers = plainer(function.value, constants)
+    clone = bare_function(without_handlers(code))
+    clone.__globals__.update(helpers)
     set_variables(
         clone, {name: getattr(reader, "constant", _InTable(name)) for name, reader in children.items()}
     )
@@ -338,10 +361,16 @@ class _Call(Reader):
         return context.make_tuple(builder, self.numba_type(context.typing_context), values)
 
 
-def closure_entry(capture: Capture, written: frozenset[int], scratch: Callable[..., Blocked]) -> Entry:
+def closure_entry(
+    capture: Capture,
+    written: frozenset[int],
+    scratch: Callable[..., Blocked],
+    alarm_counts: Blocked | None = None,
+) -> Entry:
     """A kernel argument `f` that is called as `f[0](*inputs, *f[1])`.
 
-    Arrays are read-only, except that each block gets its own copy of those that are `written`.
+    Arrays are read-only, except that each block gets its own copy of those that are `written`. If there are
+    `alarm_counts`, every function has them as one more variable.
     """
     variable = capture.variable_integers()
     parts = [
@@ -349,7 +378,7 @@ def closure_entry(capture: Capture, written: frozenset[int], scratch: Callable[.
         for each in capture.parts
     ]
     structure = digest(repr(list(map(describe, parts)))) if variable else capture.key
-    key = f"{structure}{sorted(written)}{capture.gives_state}{capture.checks_stores}"
+    key = f"{structure}{sorted(written)}{capture.gives_state}{capture.checks_stores}{alarm_counts is None}"
     readers: dict[int, Any] = {}
     words: list[Any] = []
     entries = []
@@ -370,6 +399,12 @@ def closure_entry(capture: Capture, written: frozenset[int], scratch: Callable[.
     for part in capture.parts:
         if isinstance(readers[part.index], _Composite):
             readers[part.index].parts = [readers[child.index] for child in part.children.values()]
+    if alarm_counts is not None:
+        entries.append(entry(alarm_counts))
+        for function in (readers[part.index] for part in capture.of_kind("function")):
+            function.index[alarms.ALARMS] = len(function.parts)
+            function.parts.append(_Leaf(entries[-1].reader, len(words)))
+        words += entries[-1].words
     whole = _Call(readers[capture.function.index], readers[capture.args.index], key, len(words), capture)
     return Entry(whole, words, (entries, capture))
 

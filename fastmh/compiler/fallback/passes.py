@@ -1,7 +1,9 @@
 """Rewriting a user's function, in numba's IR, so that compiled it means what it means in Python."""
 
+import inspect
+import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -11,11 +13,18 @@ from numba.core.compiler_machinery import register_pass
 from numba.core.ir_utils import build_definitions, get_definition, guard
 from numba.core.typed_passes import NativeLowering
 
-from fastmh.compiler.fallback import arithmetic, flows, idioms
+from fastmh.compiler.fallback import arithmetic, axes, flows, idioms
 from fastmh.compiler.precision import Need
 from fastmh.compiler.scipy.table import substitute_for
 
 SHIFTS = {operator.lshift: arithmetic.shifted_left, operator.rshift: arithmetic.shifted_right}
+DTYPES = {float: np.float64, int: np.int64, bool: np.bool_, complex: np.complex128}
+COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
+# numba wants a tuple where these are given a list: of arrays to join, or of lengths, shifts or axes.
+JOINING = {"concatenate", "stack", "hstack", "vstack", "dstack", "column_stack"}
+SIZES_FROM = dict.fromkeys(("zeros", "ones", "empty", "full"), 0) | dict.fromkeys(
+    ("reshape", "roll", "transpose"), 1
+)
 
 
 class Rewriter:
@@ -72,6 +81,13 @@ class Rewriter:
                 node.index = self._called(np.array, node.index)
             if kind is None and self.checks_stores:
                 node.value = self._called(arithmetic.storable, node.target, node.value)
+            if self._is_mask(node.index):
+                side = "value" if kind else "target"
+                both = self._called(idioms.flattened, getattr(node, side), node.index)
+                array, node.index = (
+                    self._assigned(ir.Expr.static_getitem(both, i, None, node.loc)) for i in (0, 1)
+                )
+                setattr(node, side, array)
         elif kind in ("binop", "inplace_binop"):
             statement.value = self._operation(node, self.needs[statement.target.name])
         elif kind == "call":
@@ -82,8 +98,31 @@ class Rewriter:
             statement.value = ir.Global(node.attr, found, statement.loc)
         elif kind == "getattr" and node.attr == "roll" and self._defined(node.value, "value") is np:
             statement.value = ir.Global("roll", idioms.roll, statement.loc)
+        elif isinstance(node, ir.Global) and (node.value is any or node.value is all):
+            statement.value = ir.Global(node.name, idioms.BUILTINS[node.value], statement.loc)
+        elif kind == "getattr" and self._is_replaced(statement.target, node):
+            statement.value = ir.Const(None, statement.loc)
+
+    def _is_mask(self, variable: Any) -> bool:
+        operation = self._defined(variable, "fn")
+        if operation in (operator.and_, operator.or_, operator.invert):
+            return self._is_mask(self._defined(variable, "lhs") or self._defined(variable, "value"))
+        return operation in COMPARISONS
+
+    def _is_replaced(self, variable: Any, attribute: Any) -> bool:
+        """Whether it is a function that numba cannot even name, and that its call will do without."""
+        if attribute.attr == "outer":
+            return isinstance(flows.constant_of(self.function, attribute.value), np.ufunc)
+        found = flows.constant_of(self.function, variable)
+        return any(
+            found is each for each in (np.inner, np.matmul, np.polyval, np.tile, math.dist, math.factorial)
+        )
 
     def _operation(self, node: Any, need: Need) -> Any:
+        if self._defined(node.lhs, "op") == "build_list" and node.op == "binop":
+            node.lhs = self._called(idioms.beside, node.lhs, node.rhs)
+        if self._defined(node.rhs, "op") == "build_list":
+            node.rhs = self._called(idioms.beside, node.rhs, node.lhs)
         if node.fn is operator.matmul:
             return self._call(idioms.product, node.lhs, node.rhs)
         if node.fn is operator.pow:
@@ -127,7 +166,10 @@ class Rewriter:
         if node.func.name in self.helpers:
             node.func = self._called(self.needing(need), node.func)
             return node
-        callee, arguments = flows.constant_of(self.function, node.func), list(node.args)
+        callee = flows.constant_of(self.function, node.func)
+        if not node.vararg and (replaced := self._numpy_call(node, callee)):
+            return replaced
+        arguments = list(node.args)
         if node.kws or node.vararg:
             return node
         if callee is None and self._defined(node.func, "op") == "getattr":
@@ -139,8 +181,6 @@ class Rewriter:
         replacement, count = arithmetic.REPLACEMENTS.get(name, (None, -1))
         if len(arguments) == count:
             return self._call(replacement, *arguments)
-        if callee is np.array and len(arguments) == 1 and self._defined(arguments[0], "op") != "build_list":
-            return self._call(idioms.array, *arguments)
         if self.checks_stores and ((name == "fill" and len(arguments) == 2) or callee is np.put):
             self._called(arithmetic.storable, arguments[0], arguments[-1])
         elif len(arguments) == 1 and any(callee is each for each in flows.TO_INTEGERS):
@@ -148,6 +188,88 @@ class Rewriter:
         elif len(arguments) == 2 and (callee is pow or callee is operator.pow):
             return self._power(self._binary(operator.pow, *arguments), need)
         return node
+
+    def _as_tuple(self, variable: Any) -> list[Any]:
+        """Make a tuple of a list that is written out in a call, and give its items."""
+        made = guard(get_definition, self.function, variable)
+        if flows.field_of(made, "op") != "build_list" or not variable.is_temp:
+            return []
+        if made.items and self.function._definitions[variable.name][0] is made:
+            made.op = "build_tuple"
+            return made.items
+        return []
+
+    def _as_array(self, variable: Any) -> Any:
+        if self._defined(variable, "op") != "build_list":
+            return variable
+        if all(self._defined(item, "op") != "build_list" for item in self._defined(variable, "items")):
+            self._as_tuple(variable)
+        return self._called(idioms.array, variable)
+
+    def _as_dtype(self, variable: Any) -> Any:
+        found = flows.constant_of(self.function, variable)
+        if not isinstance(found, type) or found not in DTYPES:
+            return variable
+        return self._assigned(ir.Global("dtype", DTYPES[found], self.statement.loc))
+
+    def _numpy_call(self, node: Any, callee: Any) -> Any:
+        """Mend the arguments of a call to a library or a method. Give another call, if one must stand for it."""
+        owner, name = self._defined(node.func, "value"), self._defined(node.func, "attr")
+        is_method = callee is None and name is not None
+        name = name if is_method else getattr(callee, "__name__", "")
+        in_numpy = callee is not None and (callee is getattr(np, name, None) or callee is np.linalg.norm)
+        if in_numpy or (is_method and name == "astype"):
+            node.args = [self._as_dtype(each) for each in node.args]
+            node.kws = [(keyword, self._as_dtype(each)) for keyword, each in node.kws]
+        if in_numpy and name in JOINING and node.args:
+            if items := self._as_tuple(node.args[0]) or self._defined(node.args[0], "items"):
+                joined = ir.Expr.build_tuple([self._as_array(each) for each in items], node.loc)
+                node.args[0] = self._assigned(joined)
+        elif in_numpy:
+            if name in SIZES_FROM and len(node.args) > SIZES_FROM[name]:
+                self._as_tuple(node.args[SIZES_FROM[name]])
+            first = int(callee is np.array)
+            if first and node.args and self._defined(node.args[0], "op") == "build_list":
+                node.args[0] = self._as_array(node.args[0])
+                if len(node.args) == 1 and not node.kws:
+                    return node.args[0]
+            node.args[first:] = map(self._as_array, node.args[first:])
+        if (
+            is_method
+            and name == "outer"
+            and isinstance(ufunc := flows.constant_of(self.function, owner), np.ufunc)
+        ):
+            first, second = map(self._as_array, node.args)
+            return self._call(ufunc, self._called(idioms.column, first), self._called(idioms.row, second))
+        arguments, keywords = [owner] * is_method + list(node.args), dict(node.kws)
+        if callee is np.array and "dtype" in keywords:
+            arguments.append(keywords.pop("dtype"))
+        if not keywords and isinstance(callee, Hashable) and (callee, len(arguments)) in idioms.FUNCTIONS:
+            return self._call(idioms.FUNCTIONS[callee, len(arguments)], *arguments)
+        if (in_numpy or is_method) and len(arguments) + len(keywords) > 1:
+            return self._along_axis(name, arguments, keywords)
+        return None
+
+    def _along_axis(self, name: str, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+        if name not in axes.REDUCTIONS and name not in axes.ROWWISE:
+            return None
+        function = np.linalg.norm if name == "norm" else getattr(np, name)
+        try:
+            (_, array), *options = inspect.signature(function).bind(*arguments, **keywords).arguments.items()
+        except TypeError:
+            return None
+        given = dict(options)
+        if name in axes.ROWWISE:
+            # The method `sort` works in place.
+            fits = given.keys() == {"axis"} and (
+                name != "sort" or self._defined(self.statement.value.func, "value") is not array
+            )
+            return self._call(axes.ROWWISE[name], array, given["axis"]) if fits else None
+        keeps = flows.constant_of(self.function, given["keepdims"]) if "keepdims" in given else False
+        if keeps is None or not given.keys() <= {"axis", "ddof", "keepdims"}:
+            return None
+        axis, ddof = given.get("axis") or self._number(None), given.get("ddof") or self._number(0)
+        return self._call(axes.REDUCTIONS[name], array, axis, ddof, self._number(bool(keeps) or None))
 
 
 class _Lower(lowering.Lower):

@@ -135,7 +135,11 @@ def _records_on_floats(user: UserFunction, examples: list[Any], floats: list[Any
     except Exception:
         return False
     shapes = [np.shape(each) for each in examples[0]]
-    return alike and user.obstacle is None and isinstance(record(user.capture, shapes, MOST_NODES), Recording)
+    return (
+        alike
+        and not (user.obstacle or user.catching)
+        and isinstance(record(user.capture, shapes, MOST_NODES), Recording)
+    )
 
 
 def _table(user: UserFunction, values: np.ndarray, ends: int, example: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -67,8 +67,12 @@ class ListedEnergy(Energy):
         examples = [(as_given(state.astype(float)),) for state in states]
         try:
             user = UserFunction("target", as_function(problem.target).as_energy(), problem.args, examples)
-            if user.obstacle or not isinstance(
-                find_recorded(user.capture, (start.shape,), MOST_NODES, lambda _: True), Recorded
+            if (
+                user.obstacle
+                or user.catching
+                or not isinstance(
+                    find_recorded(user.capture, (start.shape,), MOST_NODES, lambda _: True), Recorded
+                )
             ):
                 return False
             on_integers = [call_quietly(user.python, (as_given(state),)) for state in states]
