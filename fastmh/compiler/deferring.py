@@ -63,7 +63,7 @@ def deferring(
     strict: np.ndarray,
     live: Any,
 ) -> Routine:
-    """`function` decides where `compiled` does not. Its exception gives NaN in a lane that is not `strict`."""
+    """`function` decides where `compiled` does not. If it raises, a lane that is not `strict` gets NaN."""
 
     def asker(block: int) -> Callable[[], None]:
         flags, results = np.asarray(busy)[block], np.asarray(output)[block]

@@ -9,7 +9,7 @@ import re
 import warnings
 from collections.abc import Iterable, Iterator
 from types import CodeType
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 

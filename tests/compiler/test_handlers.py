@@ -46,7 +46,7 @@ def in_a_loop(x):
     total = 0.0
     for value in x:
         if value < 1.5:
-            try:  # noqa: SIM105
+            try:
                 total += max(-9.0, math.log(value))
             except ValueError:
                 continue
@@ -95,7 +95,7 @@ def test_an_exception_that_is_not_caught_reaches_the_user():
 def asks_for_python(x):
     try:
         return x @ x
-    except:  # noqa: TRY203
+    except:
         raise
 
 

@@ -213,7 +213,7 @@ class Rewriter:
         return self._assigned(ir.Global("dtype", DTYPES[found], self.statement.loc))
 
     def _numpy_call(self, node: Any, callee: Any) -> Any:
-        """Mend the arguments of a call to a library or a method. Give another call, if one must stand for it."""
+        """Mend the arguments of a call to a library or a method, and give any call that must replace it."""
         owner, name = self._defined(node.func, "value"), self._defined(node.func, "attr")
         is_method = callee is None and name is not None
         name = name if is_method else getattr(callee, "__name__", "")
