@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from fastmh.compiler.graph import NotRecordable
+from fastmh.compiler.linalg import SCIPY_FUNCTIONS
 from fastmh.compiler.scipy.substitute import Family, Method, helper, ndim_of
 from fastmh.compiler.symbolic import is_symbolic
 
@@ -47,7 +48,8 @@ def _whitened(root: Any, offsets: Any) -> Any:
 
     if not is_symbolic(root):
         return offsets @ solve_triangular(root, np.eye(len(root)), lower=True).T
-    raise NotRecordable("its covariance depends on the state")
+    columns = offsets.reshape(-1, len(root)).T
+    return SCIPY_FUNCTIONS["solve_triangular"](root, columns, lower=True).T.reshape(offsets.shape)
 
 
 def _compiled_freeze_normal(mean: Any, cov: Any, allow_singular: Any) -> Callable[..., Any]:

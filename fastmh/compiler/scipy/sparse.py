@@ -3,12 +3,15 @@
 A matrix's numbers are the three arrays of its compressed rows, its width, and whether it is transposed.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from fastmh.compiler.arrays import as_symbols
 from fastmh.compiler.graph import NotRecordable
+from fastmh.compiler.reductions import segment_sums
 from fastmh.compiler.scipy.substitute import Family, Method, Substitute, floats, helper, ndim_of
 
 
@@ -19,19 +22,10 @@ def _times(starts: Any, columns: Any, entries: Any, width: int, transposed: Any,
     matrix = matrix.T.tocsr() if transposed else matrix
     if np.ndim(other) not in (1, 2) or len(other) != matrix.shape[1]:
         raise NotRecordable("it multiplies a sparse matrix by something other than a vector or a matrix")
-    # Rows with equally many entries make a dense table. Padding the rest would tie them to more coordinates.
-    counts, pieces = np.diff(matrix.indptr), []
-    for count in np.unique(counts):
-        places = matrix.indptr[:-1][counts == count, None] + np.arange(count)
-        factors = matrix.data[places].reshape(places.shape + (1,) * (other.ndim - 1))
-        pieces.append(
-            (factors * other[matrix.indices[places]]).sum(axis=1)
-            if count
-            else np.zeros((len(places), *other.shape[1:]))
-        )
-    if len(pieces) == 1:
-        return pieces[0]
-    return np.concatenate(pieces)[np.argsort(np.argsort(counts, kind="stable"))]
+    terms = as_symbols(other.T[..., matrix.indices] * matrix.data)
+    count = math.prod(other.shape[1:])
+    edges = np.append(0, matrix.nnz * np.arange(count)[:, None] + matrix.indptr[1:])
+    return segment_sums(terms.ravel(), edges).reshape(*other.shape[1:], matrix.shape[0]).T
 
 
 @helper

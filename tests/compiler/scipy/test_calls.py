@@ -86,6 +86,22 @@ def splines_of_the_state(x):
     return interpolate.CubicSpline(GRID, y)(POINTS).sum() + interpolate.interp1d(GRID, y, "cubic")(x[1] ** 2)
 
 
+def covariance_of_the_state(x):
+    kernel = np.exp(x[0] - np.subtract.outer(GRID, GRID) ** 2 * np.exp(x[1])) + np.eye(12)
+    rows = multivariate_normal(x, COVARIANCE * np.exp(x[2])).logpdf(np.outer(COUNTS, POINTS))
+    return multivariate_normal.logpdf(GRID, cov=kernel) + rows.sum()
+
+
+def long_arrays(x):
+    t = np.linspace(0.1, 1.9, 40)
+    y = np.sin(t * x[0]) + x[1]
+    densities = stats.t.logpdf(t, 4, y, np.exp(x[2])) + stats.poisson.logpmf(np.arange(40), np.exp(y))
+    tables = np.interp(1 + np.tanh(y), GRID, GRID**2) + interpolate.interp1d(t, y)(t[::-1])
+    sums = logsumexp(np.outer(y, x), axis=1) + distance.cdist(np.outer(y, x), COVARIANCE)[:, 1]
+    chain = sparse.diags_array([np.arange(38.0)], offsets=[2]).tocsr()
+    return np.sum(densities + tables + sums) + y @ chain @ y + distance.pdist(np.outer(t, x)).sum()
+
+
 def sparse_algebra(x):
     return x @ (2 * RAGGED.T @ RAGGED + sparse.eye_array(3)) @ x + RAGGED.toarray()[0] @ x
 
@@ -102,7 +118,16 @@ BOTH = [
 
 
 @pytest.mark.parametrize(
-    "function", [*BOTH, priors_in_a_dict, imported_inside, splines_of_the_state, sparse_algebra]
+    "function",
+    [
+        *BOTH,
+        priors_in_a_dict,
+        imported_inside,
+        splines_of_the_state,
+        sparse_algebra,
+        covariance_of_the_state,
+        long_arrays,
+    ],
 )
 def test_recorded(function):
     assert_right_gradient(function, STATES, assert_like_python("recorded", function, STATES))
