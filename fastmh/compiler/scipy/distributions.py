@@ -119,14 +119,14 @@ class Law:
             found |= {
                 "cdf": self.cumulative(self.cdf, 0.0, 1.0),
                 "sf": self.cumulative(self.sf, 1.0, 0.0),
-                "logcdf": self.cumulative(self.logcdf or _logarithm(self.cdf, self.sf), -inf, 0.0),
-                "logsf": self.cumulative(self.logsf or _logarithm(self.sf, self.cdf), 0.0, -inf),
+                "logcdf": self.cumulative(self.logcdf or _logarithm(self.cdf), -inf, 0.0),
+                "logsf": self.cumulative(self.logsf or _logarithm(self.sf), 0.0, -inf),
             }
         return found | ({"ppf": self.quantile} if self.ppf else {})
 
 
-def _logarithm(chance: Formula, rest: Formula) -> Formula:
-    return lambda *given: where(chance(*given) < 0.5, log(chance(*given)), log1p(-rest(*given)))
+def _logarithm(chance: Formula) -> Formula:
+    return lambda *given: log(chance(*given))
 
 
 def _normal(x: Any) -> Any:

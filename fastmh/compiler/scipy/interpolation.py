@@ -4,6 +4,7 @@ Its numbers are the edges of the pieces, their coefficients (piece, power) about
 highest power first, what happens beyond the edges, and the values to fill in below and above.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -50,43 +51,44 @@ def _horner(powers: Any, offset: Any) -> Any:
     return total
 
 
+@functools.partial(helper, forceinline=True)
+def _piece(edges: Any, x: float, latest: int) -> int:
+    """Points often come in order, and edges are often evenly spaced. Both are tried before bisection."""
+    low, high = 0, len(edges) - 1
+    if edges[latest] <= x < edges[latest + 1]:
+        return latest
+    even = (x - edges[0]) / (edges[high] - edges[0]) * high
+    if 0 <= even < high and edges[int(even)] <= x < edges[int(even) + 1]:
+        return int(even)
+    if latest + 2 <= high and edges[latest + 1] <= x < edges[latest + 2]:
+        return latest + 1
+    while high > 1:
+        half = high >> 1
+        low, high = low + half * (edges[low + half] <= x), high - half
+    return low
+
+
 @helper
 def _at_points(edges: Any, coefficients: Any, beyond: int, below: float, above: float, x: Any) -> Any:
-    result, piece = np.empty(len(x)), 0
+    result, piece, first, last = np.empty(len(x)), 0, edges[0], edges[-1]
     for i in range(len(x)):
-        result[i], piece = _at_point(edges, coefficients, beyond, below, above, float(x[i]), piece)
+        at = first + (x[i] - first) % (last - first) if beyond == REPEAT else float(x[i])
+        if beyond in (FILL, FAIL) and (at < first or at > last):
+            if beyond == FAIL:
+                raise ValueError("a point is outside the range of an interpolator")
+            result[i] = below if at < first else above
+            continue
+        piece = _piece(edges, at, piece)
+        total = coefficients[piece, 0]
+        for power in range(1, coefficients.shape[1]):
+            total = total * (at - edges[piece]) + coefficients[piece, power]
+        result[i] = total
     return result
-
-
-def _at_point(
-    edges: Any, coefficients: Any, beyond: int, below: float, above: float, x: float, piece: int
-) -> Any:
-    """The value and the piece. Points often come in order, so the search begins at the last one's `piece`."""
-    last = len(edges) - 1
-    if beyond == REPEAT:
-        x = edges[0] + (x - edges[0]) % (edges[last] - edges[0])
-    elif beyond != EXTRAPOLATE and (x < edges[0] or x > edges[last]):
-        if beyond == FAIL:
-            raise ValueError("a point is outside the range of an interpolator")
-        return below if x < edges[0] else above, piece
-    low, high = 0, last
-    if edges[piece] <= x:
-        low, high = piece, piece + 3 if piece + 3 < last and x < edges[piece + 3] else last
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (middle, high) if edges[middle] <= x else (low, middle)
-    total = coefficients[low, 0]
-    for power in range(1, coefficients.shape[1]):
-        total = total * (x - edges[low]) + coefficients[low, power]
-    return total, low
-
-
-helper(_at_point, forceinline=True)
 
 
 def _compiled_evaluate(*kinds: Any) -> Callable[..., Any]:
     def at_point(edges: Any, coefficients: Any, beyond: int, below: float, above: float, x: Any) -> Any:
-        return _at_point(edges, coefficients, beyond, below, above, float(x), 0)[0]
+        return _at_points(edges, coefficients, beyond, below, above, (float(x),))[0]
 
     def at_points(edges: Any, coefficients: Any, beyond: int, below: float, above: float, x: Any) -> Any:
         points = np.asarray(x)
@@ -113,22 +115,48 @@ def _compiled_lines(x: Any, y: Any) -> Any:
 
 
 def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
+    if (not is_symbolic(xp) and not (np.diff(xp) > 0).all()) or not (
+        is_symbolic(fp) or np.isfinite(fp).all()
+    ):
+        raise NotRecordable("the table that it gives np.interp has a repeated point or an infinite value")
     below, above = fp[0] if left is None else left, fp[-1] if right is None else right
     return _evaluate(xp, _lines(xp, fp), FILL, below, above, x)
 
 
+@helper
+def _between(x: Any, xp: Any, fp: Any, left: Any, right: Any) -> Any:
+    if len(xp) != len(fp) or len(xp) == 0:
+        raise ValueError("np.interp needs a value for each of its points")
+    below, above = fp[0] if left is None else left, fp[-1] if right is None else right
+    result, piece, first, last = np.empty(len(x)), 0, xp[0], xp[-1]
+    for i in range(len(x)):
+        at = float(x[i])
+        if not first <= at < last:
+            result[i] = below if at < first else above if at > last else fp[-1] if at == last else at
+            continue
+        piece = _piece(xp, at, piece)
+        start, end = fp[piece], fp[piece + 1]
+        slope = (float(end) - float(start)) / (xp[piece + 1] - xp[piece])
+        value = slope * (at - xp[piece]) + start
+        if value != value:  # as NumPy does beside an infinite value
+            value = start if at == xp[piece] or start == end else slope * (at - xp[piece + 1]) + end
+        result[i] = value
+    return result
+
+
 def _compiled_interp(x: Any, *others: Any) -> Callable[..., Any]:
-    """numba's own has no `left` or `right`, but is the better one for what lies between."""
+    """numba's own has no `left` or `right`, and is slower than NumPy's."""
 
-    def ends(x: Any, xp: Any, fp: Any, left: Any, right: Any) -> Any:
-        result = np.interp(x, xp, fp)
-        if left is not None:
-            result = np.where(np.asarray(x) < xp[0], left, result) + 0.0
-        if right is not None:
-            result = np.where(np.asarray(x) > xp[-1], right, result) + 0.0
-        return result
+    def at_point(x: Any, xp: Any, fp: Any, left: Any, right: Any) -> Any:
+        return _between((float(x),), np.asarray(xp), np.asarray(fp), left, right)[0]
 
-    return ends
+    def at_points(x: Any, xp: Any, fp: Any, left: Any, right: Any) -> Any:
+        points = np.asarray(x)
+        return _between(points.ravel(), np.asarray(xp), np.asarray(fp), left, right).reshape(points.shape)
+
+    if isinstance(getattr(others[1], "dtype", None), types.Complex):
+        return lambda x, xp, fp, left, right: np.interp(x, xp, fp)
+    return at_point if isinstance(x, types.Number) else at_points
 
 
 INTERP = Method(_interp, _compiled_interp)
@@ -285,7 +313,7 @@ def _de_boor(x: Any, knots: Any, coefficients: Any, degree: int, ext: int) -> An
 
 def _compiled_splev(x: Any, tck: Any, ext: Any) -> Callable[..., Any]:
     if isinstance(x, types.Number):
-        return lambda x, tck, ext: _de_boor(np.full(1, x), tck[0], tck[1], tck[2], ext)[0]
+        return lambda x, tck, ext: _de_boor((float(x),), tck[0], tck[1], tck[2], ext)[0]
     return lambda x, tck, ext: _de_boor(x.ravel(), tck[0], tck[1], tck[2], ext).reshape(x.shape)
 
 

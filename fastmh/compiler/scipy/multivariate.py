@@ -1,10 +1,12 @@
 """The multivariate normal and Dirichlet distributions."""
 
+import contextlib
 import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import threadpoolctl
 from scipy import special
 
 from fastmh.compiler.graph import NotRecordable
@@ -18,6 +20,16 @@ LOG_TWO_PI = math.log(2 * math.pi)
 SINGULAR = "the covariance of its multivariate normal may be singular"
 
 
+def _steady(matrix: Any) -> Any:
+    """BLAS shares a large matrix among its threads, and its rounding then depends on their number."""
+    return threadpoolctl.threadpool_limits(1, "blas") if np.size(matrix) > 32**2 else contextlib.nullcontext()
+
+
+def cholesky(cov: Any) -> Any:
+    with _steady(cov):
+        return np.linalg.cholesky(cov)
+
+
 def _freeze_normal(mean: Any = None, cov: Any = 1.0, allow_singular: Any = False) -> tuple[Any, Any]:
     """The mean, and a square root of the covariance: its Cholesky factor, or a vector if it is diagonal."""
     from scipy.stats import multivariate_normal
@@ -27,7 +39,7 @@ def _freeze_normal(mean: Any = None, cov: Any = 1.0, allow_singular: Any = False
     if allow_singular and (known is None or known.cov_object.rank < known.dim):
         raise NotRecordable(SINGULAR)
     mean = np.zeros(np.shape(cov)[:1] or 1) if mean is None else mean * np.ones(1)
-    return mean, np.linalg.cholesky(cov) if np.ndim(cov) == 2 else np.sqrt(cov) * np.ones(len(mean))
+    return mean, cholesky(cov) if np.ndim(cov) == 2 else np.sqrt(cov) * np.ones(len(mean))
 
 
 def _frozen_normal(mean: Any, root: Any, x: Any) -> Any:
@@ -47,7 +59,8 @@ def _whitened(root: Any, offsets: Any) -> Any:
     from scipy.linalg import solve_triangular
 
     if not is_symbolic(root):
-        return offsets @ solve_triangular(root, np.eye(len(root)), lower=True).T
+        with _steady(root):
+            return offsets @ solve_triangular(root, np.eye(len(root)), lower=True).T
     columns = offsets.reshape(-1, len(root)).T
     return SCIPY_FUNCTIONS["solve_triangular"](root, columns, lower=True).T.reshape(offsets.shape)
 

@@ -121,7 +121,7 @@ def _of_object(value: Any) -> Substitute | None:
     if kind == "multivariate_normal_frozen" and value.cov_object.rank == value.dim:
         cov = value.cov_object.covariance
         variances = np.diagonal(cov)
-        root = np.sqrt(variances) if np.array_equal(cov, np.diag(variances)) else np.linalg.cholesky(cov)
+        root = np.sqrt(variances) if np.array_equal(cov, np.diag(variances)) else multivariate.cholesky(cov)
         return Substitute(multivariate.FROZEN_NORMAL, (floats(value.mean), floats(root)))
     if kind == "dirichlet_frozen":
         return Substitute(multivariate.FROZEN_DIRICHLET, (floats(value.alpha),))

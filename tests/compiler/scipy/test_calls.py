@@ -187,6 +187,14 @@ def test_splev_and_counting(route):
     assert_like_python(route, function, [[0.3, 0, 2], [-0.5, 2.5, 1]])
 
 
+def test_an_uneven_table_with_a_step_and_an_infinite_value():
+    points, table = np.array([0, 0.1, 1, 1, 1.2, 5, 9]), np.array([-np.inf, 1, 2, 3, 4, -np.inf, -np.inf])
+    states = np.random.default_rng(0).permuted(
+        [[-1, 0, 0.05, 0.1, 0.5, 1, 1.1, 3, 7, 9, 10, np.nan]] * 8, axis=1
+    )
+    assert_like_python("numba", lambda x: np.interp(x, points, table, right=2), states)
+
+
 def test_a_grid():
     values = np.outer(WAVE, POINTS**2)
     grids = [
