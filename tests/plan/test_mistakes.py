@@ -83,6 +83,20 @@ def test_blobs_with_dicts_stores_and_annealing(tmp_path):
         fastmh.sample(lambda x: (x**2, "fine"), 1.0)
 
 
+def test_python_is_not_asked_again_for_the_blobs_of_a_chain_at_rest():
+    calls = []
+
+    def energy(x):
+        calls.append(x)
+        return x * x, 2 * x
+
+    options = SHORT | {"draws": 500, "warmup": 0, "move": fastmh.moves.RandomWalk(10.0)}
+    with pytest.warns(fastmh.SlowPathWarning):
+        result = fastmh.sample(energy, 0.0, temperature=fastmh.Tempering([1, 2]), **options)
+    assert np.array_equal(result["blobs"], 2 * result.states)
+    assert len(calls) < 1.4 * result.info["proposals"]
+
+
 def gamma(x):
     return x - np.log(x)
 

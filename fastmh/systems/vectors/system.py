@@ -22,6 +22,7 @@ from fastmh.errors import EnergyError, SlowPathWarning
 from fastmh.free_directions import Direction
 from fastmh.simd import width
 from fastmh.systems.vectors.energy import Energy
+from fastmh.systems.vectors.moved import if_moved
 from fastmh.systems.vectors.runaway import WRONG_SIGN
 from fastmh.systems.vectors.trial import Trial
 from fastmh.systems.vectors.wandering import Wandering
@@ -106,7 +107,7 @@ class Vectors(System):
         slow = self.facts.route == "python"
         with warnings.catch_warnings(action="ignore" if slow else None, category=SlowPathWarning):
             routine, self.outputs["blobs"] = self.observe("blobs", blobs, [self.shaped(self.x)])
-        self.measure.append(routine)
+        self.measure.append(if_moved(routine, self.x, self.fields) if slow else routine)
 
     def packed(self, fields: Fields, name: str, role: Role, dtype: Any = float) -> Blocked:
         """An array like `x`."""
