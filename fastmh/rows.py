@@ -1,4 +1,4 @@
-"""The starts of many chains, which stay in the one array or table that they came in."""
+"""The starts of many chains, which stay in the arrays or the table that they came in."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -25,3 +25,16 @@ class Rows(Sequence[Any]):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self._numbers, dtype, copy=copy)
+
+
+class NamedRows(Sequence[dict[Any, Any]]):
+    """Acts as a list of dicts, for a dict of `arrays` that each have a row for every chain."""
+
+    def __init__(self, arrays: dict[Any, np.ndarray]) -> None:
+        self.arrays = arrays
+
+    def __len__(self) -> int:
+        return len(next(iter(self.arrays.values())))
+
+    def __getitem__(self, index: Any) -> Any:
+        return {name: array[index] for name, array in self.arrays.items()}

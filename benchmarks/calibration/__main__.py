@@ -22,6 +22,7 @@ parser.add_argument("--seeds", type=int, help=f"runs of each target: {SEEDS}, or
 parser.add_argument("--peers", action="store_true", help="run emcee and NUTS instead of fastmh")
 parser.add_argument("--jobs", type=int, default=1, help="processes")
 parser.add_argument("--max-seconds", type=float, help="fastmh's limit for one run")
+parser.add_argument("--chains", type=int, help="fastmh's chains, in place of its default")
 given = parser.parse_args()
 usual = SEEDS_FOR_PEERS if given.peers else SEEDS
 seeds = range(1, 1 + (usual if given.seeds is None else given.seeds))
@@ -34,7 +35,7 @@ if not seeds or given.jobs < 1:
 if given.peers:
     job = functools.partial(score_peers, seeds=seeds)
 else:
-    job = functools.partial(score_fastmh, seeds=seeds, max_seconds=given.max_seconds)
+    job = functools.partial(score_fastmh, seeds=seeds, max_seconds=given.max_seconds, chains=given.chains)
 scores = {}
 for name, by_sampler in zip(names, scored(job, names, given.jobs), strict=True):
     for sampler, score in by_sampler.items():
@@ -44,6 +45,6 @@ for sampler, by_target in scores.items():
     print(f"{'all':<41} {sampler:<6} {pooled(by_target)}")
     print(f"{'all but rare events':<41} {sampler:<6} spread {pooled_spread(by_target):.3g}")
 
-if len(names) == len(TARGETS) and len(seeds) == usual and given.max_seconds is None:
+if len(names) == len(TARGETS) and len(seeds) == usual and given.max_seconds is None and not given.chains:
     PAGE.write_text(rewritten(PAGE.read_text(encoding="utf-8"), scores), encoding="utf-8")
     print(f"rewrote {PAGE}")

@@ -7,8 +7,8 @@ from benchmarks.calibration.scoring import Score, run_fastmh
 from benchmarks.calibration.targets import TARGETS
 
 
-def score_fastmh(name, seeds, max_seconds):
-    return {"fastmh": Score([run_fastmh(TARGETS[name], seed, max_seconds=max_seconds) for seed in seeds])}
+def score_fastmh(name, seeds, **options):
+    return {"fastmh": Score([run_fastmh(TARGETS[name], seed, **options) for seed in seeds])}
 
 
 def score_peers(name, seeds):

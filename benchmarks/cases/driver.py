@@ -51,6 +51,17 @@ def summary():
     return 1, time.perf_counter() - started
 
 
+def crowd_summary():
+    result = fastmh.sample(wells, np.zeros(2), chains=10**6, threads=1, rng=1)
+    started = time.perf_counter()
+    assert str(result)
+    return 1, time.perf_counter() - started
+
+
+def crowd(**settings):
+    return lambda: lambda: bool(fastmh.sample(wells, np.zeros(2), chains=10**6, threads=1, rng=1, **settings))
+
+
 def mpi_command(count):
     mpiexec = shutil.which("mpiexec", path=sysconfig.get_path("scripts")) or "mpiexec"
     return [mpiexec, "-n", str(count), sys.executable, "-m", "benchmarks.on_ranks"]
@@ -80,6 +91,7 @@ RACES = [
         1,
         "times",
     ),
+    Race("summary of a million chains", "their run", lambda: crowd_summary, crowd(), 4, "times", rounds=1),
     Race("two ranks", "one rank", on_ranks(2), on_ranks(1), 1.8, rounds=1),
     variant("3 chains, d = 7", size=7, chains=3),
     variant("100 chains, d = 33", 100_000, size=33, chains=100),

@@ -22,13 +22,14 @@ from fastmh.moves._own.function import trial_rng
 from fastmh.parameters import Parameters
 from fastmh.plan.mistakes import WALKERS
 from fastmh.plan.own_states import TRIALS_FOR_FRACTIONS
+from fastmh.rows import NamedRows, Rows
 from fastmh.targets import as_function
 
 # Every result may have these, so no parameter or observable can.
 RESERVED_NAMES = ("states", "energy", "specific_heat", "susceptibility", "binder")
 
 
-def chain_by_chain(starts: Mapping[Any, Any]) -> list[dict[Any, Any]]:
+def chain_by_chain(starts: Mapping[Any, Any]) -> NamedRows:
     """A dict of arrays with a row for each chain, such as `result.final`, as a dict for each chain."""
     arrays = {name: numeric_array(f"starts[{name!r}]", values) for name, values in starts.items()}
     lengths = {array.shape[:1] for array in arrays.values()}
@@ -37,7 +38,7 @@ def chain_by_chain(starts: Mapping[Any, Any]) -> list[dict[Any, Any]]:
             "starts must hold one state per chain, so a dict needs a row for each under every name; "
             "for a single state use start"
         )
-    return [dict(zip(arrays, row, strict=True)) for row in zip(*arrays.values(), strict=True)]
+    return NamedRows(arrays)
 
 
 def _checked(argument: str, names: Sequence[Any]) -> list[str]:
@@ -66,10 +67,10 @@ def _of_names(names: Any, start: Any) -> Parameters:
 
 
 def _entries(problem: Problem) -> list[dict[str, np.ndarray]]:
-    """The starts, as dicts of arrays that are all alike."""
+    """The starts, as dicts of arrays that are all alike. The first stands for all `NamedRows`."""
     argument, starts = problem.start_name, problem.starts or []
     names, states = _checked(argument, list(starts[0])), []
-    for start in starts:
+    for start in [starts[0]] if isinstance(starts, NamedRows) else starts:
         if not isinstance(start, Mapping) or start.keys() != set(names):
             raise ValueError(f"starts must all be dicts with the keys {names}, but one is {start!r:.80}")
         states.append({name: numeric_array(f"{argument}[{name!r}]", start[name]) for name in names})
@@ -195,9 +196,12 @@ def with_names(problem: Problem, names: Any) -> Problem:
         states = _entries(problem)
         shapes, whole = [list(each.shape) for each in states[0].values()], _whole(problem, states)
         parameters = Parameters(list(states[0]), shapes, [sum(map(math.prod, shapes))], True, whole)
-        starts = list(map(parameters.joined, states))
-        if len(whole) < len(shapes) and not _lists_values(problem):
-            starts = [start.astype(float) for start in starts]
+        rows = (
+            parameters.joined(starts.arrays)
+            if isinstance(starts, NamedRows)
+            else np.array(list(map(parameters.joined, states)))
+        )
+        starts = Rows(rows.astype(float) if len(whole) < len(shapes) and not _lists_values(problem) else rows)
         function = as_function(target.energy if isinstance(target, Model) else target)
         target = dataclasses.replace(function, parameters=parameters)
     else:
@@ -232,7 +236,7 @@ def naming_errors(start: Any, starts: Any = None) -> Iterator[None]:
     except EnergyError as error:
         if isinstance(starts, Mapping):
             starts = chain_by_chain(starts)
-        first = starts[0] if isinstance(starts, list | tuple) and starts else start
+        first = starts[0] if isinstance(starts, list | tuple | NamedRows) and starts else start
         if isinstance(first, Mapping) and np.ndim(error.state) == 1:
             shapes = [list(np.shape(each)) for each in first.values()]
             error.state = Parameters(list(first), shapes, [len(error.state)]).split(error.state)

@@ -20,7 +20,7 @@ from fastmh.memory import require_memory
 from fastmh.models import Finite, Model, Particles, Spins
 from fastmh.moves import Move
 from fastmh.moves.local import Local, is_tuple_state
-from fastmh.rows import Rows
+from fastmh.rows import NamedRows, Rows
 
 
 def _are_many_rows(starts: Any) -> bool:
@@ -42,7 +42,7 @@ def _starts(start: Any, starts: Any, chains: int | None) -> tuple[Sequence[Any] 
     elif axis_labels(starts):
         # Iterating over a DataFrame would give the labels of its columns.
         starts = [taken(starts, 0, row) for row in range(len(starts))]
-    states = starts if isinstance(starts, Rows) else list(starts) if np.iterable(starts) else []
+    states = starts if isinstance(starts, Rows | NamedRows) else list(starts) if np.iterable(starts) else []
     if not states:
         raise ValueError(f"starts={starts!r} must hold one state per chain; for a single state use start")
     if chains not in (None, len(states)):

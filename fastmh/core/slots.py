@@ -72,10 +72,12 @@ class Slots:
         self._first_chains: dict[int, Any] = {}
 
     def first_chains(self, count: int) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray], bool]:
-        """This rank's sorted rows of so many chains, their places, and whether they lie in that order."""
-        if count not in self._first_chains:
-            rows = np.sort(self.row[self.live & (self.chain < count)])
-            self._first_chains[count] = rows, self.find(rows), np.array_equal(rows, self.row.ravel())
+        """This rank's sorted rows of so many chains, their places, and whether they come first, in order."""
+        if (count := min(count, self.chains)) not in self._first_chains:
+            places = np.flatnonzero(self.live & (self.chain < count))
+            places = places[np.argsort(self.row.ravel()[places], kind="stable")]
+            in_order = np.array_equal(places, np.arange(len(places)))
+            self._first_chains[count] = self.row.ravel()[places], np.divmod(places, self.lanes), in_order
         return self._first_chains[count]
 
     def on_earlier_ranks(self, count: int) -> int:

@@ -90,10 +90,11 @@ def reduce_crowd(series: Series, together: int = 1) -> Blocks:
     group = np.arange(chains) // together * MANY_CHAINS // -(-chains // together)
     sums, squares = np.zeros((components, MANY_CHAINS)), np.zeros((components, 3))
     # Over the half-chains' means of x and of |x|: their sum, and the sum of their squares.
-    first, second = np.zeros((2, 2, components))
+    (first, second), apart = np.zeros((2, 2, components)), np.zeros(components)
     with np.errstate(all="ignore"):
         for rows, terms in chain_sums(series, origin, edges, [np.abs, np.square]):
-            add_by_group(sums, terms[0].sum(axis=1), group[rows])
+            add_by_group(sums, totals := terms[0].sum(axis=1), group[rows])
+            apart += np.einsum("kc,kc->k", totals, totals)
             squares += terms[2].sum(axis=2)
             first += np.einsum("tkhc->tk", terms[:2, :, 1:]) / half
             second += np.einsum("tkhc,tkhc->tk", terms[:2, :, 1:], terms[:2, :, 1:]) / half**2
@@ -103,6 +104,10 @@ def reduce_crowd(series: Series, together: int = 1) -> Blocks:
         between = (second - first**2 / (2 * chains)) / (2 * chains - 1)
         rhat = np.sqrt((half - 1) / half * (1 + between / within)).max(axis=0)
         deviations = (sums / draws - offset[:, None] * np.bincount(group)) * (MANY_CHAINS / chains)
+        # Chains that take turns among starts, and stay there, make every group alike. The scatter of single
+        # chains is then far larger than the groups show. By chance it differs by 5%.
+        excess = (apart / (chains * draws**2) - offset**2) / chains * MANY_CHAINS / deviations.var(axis=1)
+        deviations *= np.sqrt(np.where((excess > 1.5) & (excess < np.inf), excess, 1.0))[:, None]
         constant = variance <= (4 * np.finfo(float).eps * mean) ** 2
     deviations[constant], variance[constant], rhat[constant] = 0.0, 0.0, 1.0
     return Blocks(tuple(state), chains * draws, 1.0, mean, variance, rhat, deviations[..., None])

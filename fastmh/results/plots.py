@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fastmh.many_chains import MANY_CHAINS
 from fastmh.parameters import Parameters
 from fastmh.results.analysis import Analysis
 from fastmh.results.autocorrelation import autocovariance
@@ -129,7 +130,12 @@ class _Component:
 
     def spread_out(self) -> np.ndarray:
         """Draws from the whole length of the run."""
-        return self.read(256, max(1, min(self.chains, 256) * self.draws // (8 * _DRAWS)))
+        chains = self.enough(256)
+        return self.read(chains, max(1, min(self.chains, chains) * self.draws // (8 * _DRAWS)))
+
+    def enough(self, chains: int) -> int:
+        """So many chains, or more if they are short."""
+        return max(chains, 4 * _DRAWS // self.draws) if self.chains >= MANY_CHAINS else chains
 
 
 def _trace(axes: Any, label: str, values: _Component) -> None:
@@ -152,14 +158,14 @@ def _distribution(axes: Any, label: str, values: _Component) -> None:
     width = level * max(1, math.ceil((high - low) / level / 50))
     edges = low - level / 2 + width * np.arange(int((high - low + level / 2) / width) + 2)
     axes.stairs(np.histogram(finite, edges)[0] / finite.size / width, edges, fill=True, color="0.8")
-    for chain in draws[:_CHAINS]:
+    for chain in draws[: _CHAINS if values.chains < MANY_CHAINS else 0]:
         axes.stairs(np.histogram(chain, edges)[0] / chain.size / width, edges, linewidth=0.7)
 
 
 def _autocorrelation(axes: Any, values: _Component, tau: float) -> None:
     reach = int(min(values.draws / 2, max(10, 4 * tau))) + 1
     stride = -(-reach // 200)
-    draws = values.read(16, stride, first=max(0, values.draws - _DRAWS * stride))
+    draws = values.read(values.enough(16), stride, first=max(0, values.draws - _DRAWS * stride))
     with np.errstate(invalid="ignore"):
         covariance = autocovariance((draws - draws.mean())[None])[0, : -(-reach // stride)]
         axes.plot(np.arange(len(covariance)) * stride, covariance / covariance[0], color="black")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastmh.results.analysis import Analysis
-from fastmh.results.convergence import measured_names
+from fastmh.results.convergence import has_many_chains, measured_names
 from fastmh.results.drift import drift_notes
 from fastmh.results.estimates import Estimate
 from fastmh.results.notation import with_error
@@ -166,6 +166,8 @@ def _run_notes(record: Record) -> list[str]:
     notes = [", ".join([*facts, f"seed {about.seed}"])]
     notes += [str(note) for note in about.info.get("notes", ())]
     notes += (Findings.of(about.info) or Findings()).notes
+    if about.converged and has_many_chains(record):
+        notes.append("Many short chains may have an R-hat above 1.01. These show no drift or memory.")
     if not about.finished:
         notes.append("The run has not finished.")
     if about.converged:

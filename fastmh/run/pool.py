@@ -31,10 +31,12 @@ def pool(
     rows, places, in_order = slots.first_chains(chains or slots.chains)
 
     def by_row(array: np.ndarray) -> np.ndarray:
+        if not in_order:
+            return array[places]
         # An array that owns its memory is no part of a running simulation, and may be too large to copy.
-        if in_order and array.flags.owndata:
-            return array.reshape(len(rows), *array.shape[2:])
-        return array[places]
+        blocks = -(-len(rows) // slots.lanes)
+        whole = array if array.flags.owndata and blocks == len(array) else np.array(array[:blocks], order="C")
+        return whole.reshape(blocks * slots.lanes, *array.shape[2:])[: len(rows)]
 
     mine = rows, {name: by_row(np.asarray(array)) for name, array in values.items()}
     parts = ranks.share(mine) if everywhere else ranks.gather(mine)

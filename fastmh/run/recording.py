@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastmh.core.slots import FEWEST_CHAINS
+from fastmh.many_chains import MANY_CHAINS
 from fastmh.results.record import DEFINITIONS, About, Record
 from fastmh.run.buffer import DrawBuffer, Quantity
 from fastmh.run.engine import EngineState
@@ -104,8 +105,9 @@ def make_record(
     pooled, shown = _pooled_counts(simulation, ranks, state, counters), problem.shown
 
     @at_width(simulation.width)
-    def final() -> Any:
-        states = pool(simulation.slots, ranks, {"final": system.states(state.arrays)}, everywhere=False)
+    def final(chains: int | None = None) -> Any:
+        values = {"final": system.states(state.arrays)}
+        states = pool(simulation.slots, ranks, values, everywhere=False, chains=chains)
         return states["final"][:shown] if states else None
 
     # Gather the last states now: it is a collective call, and later only the leader will be running.
@@ -176,7 +178,9 @@ def make_record(
         excitations=system.facts.excitations,
         ground_energy=system.facts.ground_energy,
         varied_starts=system.facts.varied_starts or _are_varied(problem.starts),
-        free=system.free_directions(final if gathered is None else lambda: gathered),
+        free=system.free_directions(
+            lambda: final(MANY_CHAINS) if gathered is None else gathered[:, :MANY_CHAINS]
+        ),
         pressure=system.facts.pressure,
         packed_shape=None if system.facts.packed_shape is None else list(system.facts.packed_shape),
         picture=system.facts.picture,

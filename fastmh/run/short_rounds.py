@@ -38,5 +38,7 @@ class ShortRounds(Rounds):
     def _most_draws(self) -> int:
         # A power of two divides the steps of a round.
         affordable = 1 << max(1, min(MOST_DRAWS, MOST_BYTES // self.draw_bytes)).bit_length() - 1
-        wanted = math.ceil(min(DRAWS_PER_SAMPLE * self.min_ess / self.chains, 2**60))
+        wanted = math.ceil(
+            min(DRAWS_PER_SAMPLE * self.min_ess * max(1, self.states_every) / self.chains, 2**60)
+        )
         return max(affordable, wanted, self._fewest_draws())

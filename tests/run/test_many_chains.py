@@ -75,11 +75,17 @@ def test_stores_know_an_array_of_starts_as_the_list_of_its_rows(shape, dtype):
     assert fingerprint(Rows(starts)) == fingerprint(list(starts))
 
 
-def test_arrays_tables_and_lists_of_starts_give_the_same_run():
+def test_arrays_lists_tables_and_dicts_of_starts_give_the_same_run():
     pandas = pytest.importorskip("pandas")
     starts = np.random.default_rng(0).uniform(size=(1000, 2))
     forms = starts, starts.tolist(), pandas.DataFrame(starts, columns=["a", "b"])
     runs = [fastmh.sample(tilted, starts=each, bounds=(-1, 2), draws=4, warmup=0, rng=1) for each in forms]
+    named = {"a": starts[:, 0], "b": starts[:, 1]}
+    runs.append(
+        fastmh.sample(
+            lambda p: tilted([p["a"], p["b"]]), starts=named, bounds=(-1, 2), draws=4, warmup=0, rng=1
+        )
+    )
     for run in runs[1:]:
         np.testing.assert_array_equal(run.energy, runs[0].energy)
 

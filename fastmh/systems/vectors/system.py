@@ -20,6 +20,7 @@ from fastmh.core.problem import Problem
 from fastmh.core.system import Facts, System, column, energy_error
 from fastmh.errors import EnergyError, SlowPathWarning
 from fastmh.free_directions import Direction
+from fastmh.many_chains import MANY_CHAINS
 from fastmh.simd import width
 from fastmh.systems.vectors.energy import Energy
 from fastmh.systems.vectors.moved import if_moved
@@ -177,9 +178,11 @@ class Vectors(System):
         ]
 
     def runaway(self) -> str | None:
-        states = lanes_first(self.shaped(np.asarray(self.x))).reshape(-1, self.lanes, self.size)
+        # Looking at every one of many chains would take longer than their steps.
+        rows, places, _ = self.slots.first_chains(MANY_CHAINS)
+        states = lanes_first(self.shaped(np.asarray(self.x)))[places].reshape(-1, self.size)
         for row in range(self.problem.shown):
-            mine = states[self.slots.live & (self.slots.temperature == row)]
+            mine = states[rows // self.slots.chains == row]
             if len(mine) and (message := self.wandering.runaway(mine, row)):
                 return message
         return None
