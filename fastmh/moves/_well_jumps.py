@@ -26,6 +26,8 @@ class WellJumps(Move):
     centres: np.ndarray
     widths: np.ndarray
 
+    runs_on_gpu = True
+
     def on_vectors(self, system: Vectors, mover: Mover) -> Routine:
         centres, widths = (np.full((len(self.centres), system.x.shape[1]), each) for each in (0.0, 1.0))
         for packed, values in ((centres, self.centres), (widths, self.widths)):

@@ -36,6 +36,8 @@ def scale_each(move, x, y, streams):
 class Scaling(moves.Move):
     """Multiplies each coordinate by a random factor."""
 
+    runs_on_gpu = True
+
     def __init__(self, width):
         self.width = width
 

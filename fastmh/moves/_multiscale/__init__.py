@@ -12,6 +12,7 @@ from fastmh.systems.vectors.system import Vectors
 class Multiscale(Move):
     """Moves one coordinate at a time, by steps whose sizes span many decades."""
 
+    runs_on_gpu = True
     starts_awake = False  # whether it runs on every coordinate, without waiting for a reason
 
     def on_vectors(self, system: Vectors, mover: Mover) -> None:
