@@ -1,4 +1,4 @@
-"""The rows of the table of cases that a GPU supports, and further ones that are large enough to have parts."""
+"""The rows of the table of cases that a GPU supports, and further ones, large enough to have parts."""
 
 import dataclasses
 import math

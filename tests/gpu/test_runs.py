@@ -173,7 +173,8 @@ def test_ctrl_c_keeps_the_draws(monkeypatch):
         on_gpu(**WALK, draws=10**6, warmup=100)
     signal.signal(signal.SIGINT, before)
     result = caught.value.result
-    assert 0 < (draws := result.energy.shape[1]) < 10**6
+    draws = result.energy.shape[1]
+    assert 0 < draws < 10**6
     assert_same_bits(result.extend(10), on_gpu(**WALK, draws=draws + 10, warmup=100))
 
 
@@ -193,7 +194,7 @@ def test_an_error_names_the_state(move):
 
 
 def test_an_error_in_one_part_of_a_lattice_names_the_state():
-    model = models.Spins(lattices.chain(1200), "real", site=lambda s: s * s - np.log(3 - s))
+    model = models.Spins(lattices.chain(1200), "real", None, site=lambda s: s * s - np.log(3 - s))
     with pytest.raises(fastmh.EnergyError) as caught:
         on_gpu(
             target=model,
