@@ -8,7 +8,6 @@ measures without AVX-512, large jobs, and MPI's traffic.
 
 import json
 import os
-import re
 import subprocess
 import sys
 import tempfile
@@ -18,11 +17,10 @@ import matplotlib.pyplot as plt
 
 from benchmarks.cases import RACES
 from benchmarks.cases.driver import mpi_command
+from benchmarks.tables import DOCS, PAGE, TABLE, figure, rewrite
 
-DOCS = Path(__file__).parents[1] / "docs"
 RUNNER = str(Path(__file__).with_name("test_speed.py"))
 HEADING = "| Case | fastmh, per second | Baseline | Ratio | Goal |\n|---|--:|---|--:|---|\n"
-TABLE = re.compile(r"(<!-- (\w+) -->\n)((?:\|.*\n)*)")
 AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,+bmi,+bmi2,+popcnt,+lzcnt"}
 ON_AVX2 = [
     *(f"functions: wells, d = {size}" for size in ("2", "10", "100", "10, Gaussian steps")),
@@ -39,13 +37,6 @@ def measure(arguments, variables=None):
         command = [sys.executable, "-m", "pytest", "-q", f"--benchmark-json={saved}"]
         subprocess.run([*command, *arguments], env={**os.environ, **(variables or {})}, check=True)
         return [each["extra_info"] for each in json.loads(saved.read_text())["benchmarks"]]
-
-
-def figure(number):
-    rounded = float(f"{number:.3g}")
-    return (
-        f"{rounded:,.0f}" if 100 <= rounded < 1e6 else f"{rounded:.3g}".replace("e+0", "e").replace("e+", "e")
-    )
 
 
 def row(race):
@@ -99,8 +90,6 @@ def other_tables():
     }
 
 
-page, arguments = DOCS / "performance.md", sys.argv[1:]
-text = page.read_text(encoding="utf-8")
-tables = {} if arguments == ["--rest"] else race_tables(text, arguments)
-tables |= other_tables() if arguments in ([], ["--rest"]) else {}
-page.write_text(TABLE.sub(lambda match: match[1] + tables.get(match[2], match[3]), text), encoding="utf-8")
+arguments = sys.argv[1:]
+tables = {} if arguments == ["--rest"] else race_tables(PAGE.read_text(encoding="utf-8"), arguments)
+rewrite(tables | (other_tables() if arguments in ([], ["--rest"]) else {}))

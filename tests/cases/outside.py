@@ -19,7 +19,7 @@ from tests.cases.functions import on_slope
 class ScalingArgs(Args):
     width: float
     size: int
-    wide: Static[bool]  # whether the lanes hold eight chains, or one chain's coordinates
+    wide: Static[bool]  # whether the lanes hold several chains, or one chain's coordinates
 
 
 @inline
