@@ -112,7 +112,9 @@ def by_default(energy, start, rng=1, **options):
 def settled(name):
     """Draws from the posterior, for the peers to start at and be tuned on."""
     energy, start = POSTERIORS[name]
-    return RNG.permutation(by_default(energy, start, min_ess=4000, threads=1).reshape(-1, start.size))
+    walk = fastmh.moves.RandomWalk()
+    states = by_default(energy, start, move=walk, draws=2500, thin=1 + start.size // 2, threads=1)
+    return np.random.default_rng(0).permutation(states.reshape(-1, start.size))
 
 
 def loop(energy, x, factor, steps):
@@ -158,21 +160,20 @@ PEERS = {
 }
 
 
-def our_calls(name, seeds=5, **options):
+def our_calls(name, seed):
     (energy, start), calls = POSTERIORS[name], []
 
     def counted(p):
         calls.append(None)
         return energy(p)
 
-    ess = sum(least_ess(by_default(counted, start, seed, **options)) for seed in range(seeds))
+    ess = least_ess(by_default(counted, start, seed))
     return len(calls) / ess
 
 
 if __name__ == "__main__":
-    print("| Posterior | fastmh | fastmh, `min_ess=10_000` |", " | ".join(PEERS), "|\n|---|" + "--:|" * 5)
+    print("| Posterior | fastmh, median of 5 seeds | worst |", " | ".join(PEERS), "|\n|---|" + "--:|" * 5)
     for name, (_, start) in POSTERIORS.items():
-        calls = 100_000 + 30_000 * start.size
-        row = [our_calls(name), our_calls(name, 1, min_ess=10_000)]
-        row += [calls / least_ess(peer(name)(calls)) for peer in PEERS.values()]
-        print(f"| {name} |", " | ".join(f"{each:.0f}" for each in row), "|", flush=True)
+        ours, calls = [our_calls(name, seed) for seed in range(5)], 100_000 + 30_000 * start.size
+        row = [np.median(ours), max(ours), *(calls / least_ess(peer(name)(calls)) for peer in PEERS.values())]
+        print(f"| {name} |", " | ".join(f"{each:,.0f}" for each in row), "|", flush=True)

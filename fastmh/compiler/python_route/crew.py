@@ -239,11 +239,12 @@ def _in_turn(groups: int, advance: Callable[[int], Any]) -> Failure | None:
 
 def values_at(function: PythonFunction, states: np.ndarray) -> np.ndarray:
     """The one number that it gives for each of these states, which no chain is in. A failure gives NaN."""
-    values, used = np.empty((len(states), 1)), np.ones(1, bool)
+    values, used = np.empty(len(states)), np.ones(len(states), bool)
+    calls = function.calls_by_lane(used, ~used, values, np.moveaxis(states, 0, -1))
 
     def find(index: int) -> None:
         function.spare_time.check()
-        function.caller(used, ~used, values[index], states[index, ..., None])()
+        function.make(calls[index : index + 1])
 
     share = each_group if len(states) >= FEWEST_SHARED else _in_turn
     try:
@@ -252,4 +253,4 @@ def values_at(function: PythonFunction, states: np.ndarray) -> np.ndarray:
         failure = _in_turn(len(states), find)
     if failure:
         raise failure[0]
-    return values[:, 0]
+    return values

@@ -1,6 +1,7 @@
 """A user's function, called as plain Python on the lanes of a block."""
 
 import collections
+import functools
 import threading
 from collections.abc import Callable
 from time import perf_counter
@@ -15,6 +16,9 @@ from fastmh.inputs import require_unmasked
 # Sending a state to a worker and getting the value back takes about a fifth of this.
 SLOW_SECONDS = 2e-4
 KEPT_CALLS = 16
+
+# What makes the call in this process, whether that passes an exception on, its result, and its inputs.
+Call = tuple[Callable[..., None], bool, np.ndarray, list[np.ndarray]]
 
 
 class _Thread(threading.local):
@@ -70,15 +74,30 @@ class PythonFunction:
         why = self.stays or (self.waits if self.is_slow else "its calls are too quick to be worth sending")
         return {"processes": self.processes} | ({"why": why} if self.stays or not self.processes else {})
 
-    def caller(
+    def caller(self, *arrays: np.ndarray) -> Callable[[], None]:
+        """For a kernel: it makes the calls that `calls_by_lane` lists for these arrays."""
+        return functools.partial(self.make, self.calls_by_lane(*arrays))
+
+    def make(self, calls: list[Call]) -> None:
+        courier = this_thread.courier
+        for action, strict, result, states in calls:
+            if courier is None:
+                action(result, states)
+            elif not courier.fetch(self, strict, result, states):
+                courier.at_home(action, result, states)
+
+    def calls_by_lane(
         self, used: np.ndarray, strict: np.ndarray, output: np.ndarray, *inputs: np.ndarray
-    ) -> Callable[[], None]:
-        """It fills the `used` lanes of `output`. An exception in a lane that is not `strict` gives NaN."""
+    ) -> list[Call]:
+        """They fill the `used` lanes of `output`. An exception in a lane that is not `strict` gives NaN."""
         function, name = self.user.python, self.user.name
+
+        # This is the same for arrays of floats, and a microsecond quicker.
+        fresh = np.ndarray.copy if all(each.dtype == float and each.ndim > 1 for each in inputs) else as_given
 
         def apply(result: np.ndarray, states: list[np.ndarray]) -> None:
             started = perf_counter()
-            value = function(*map(as_given, states))
+            value = function(*map(fresh, states))
             seconds = perf_counter() - started
             if not isinstance(value, float):
                 if value is None or np.size(value) != result.size:
@@ -90,24 +109,15 @@ class PythonFunction:
             if seconds > SLOW_SECONDS and not self.stays:
                 self.recent.append(([as_given(each) for each in states], result.copy()))
 
+        @np.errstate(all="ignore")
         def forgive(result: np.ndarray, states: list[np.ndarray]) -> None:
             try:
-                with np.errstate(all="ignore"):
-                    apply(result, states)
+                apply(result, states)
             except Exception:
                 result[...] = np.nan
 
-        lanes = [
-            (apply if strict[lane] else forgive, output[..., lane], [array[..., lane] for array in inputs])
-            for lane in np.flatnonzero(used)
+        return [
+            (apply if raises else forgive, raises, output[..., lane], [array[..., lane] for array in inputs])
+            for lane, raises in enumerate(strict.tolist())
+            if used[lane]
         ]
-
-        def call() -> None:
-            courier = this_thread.courier
-            for action, result, states in lanes:
-                if courier is None:
-                    action(result, states)
-                elif not courier.fetch(self, action is apply, result, states):
-                    courier.at_home(action, result, states)
-
-        return call
