@@ -6,6 +6,7 @@ waits, with its condition, for the end of its function or of its pass through th
 """
 
 import contextlib
+import dataclasses
 import functools
 import math
 import operator
@@ -24,6 +25,7 @@ NAME = "_fastmh"  # what rewritten code calls its `Arms`
 Site = tuple[str, Literal["simple", "leaves", "other"]]
 Opens = Literal["any", "simple", "none"]  # the branches that may be opened, in the order of trying
 MOST_FORKS = 4  # branches of the kind "other" in one run; each doubles the paths
+MOST_EXITS = 16  # that a doubt takes account of; with fewer, Python is only asked more often
 Values = tuple[Any, ...]  # of the variables that an arm or a loop assigns to
 UNSET = object()
 _CLOSED = contextlib.nullcontext()
@@ -63,6 +65,7 @@ class _Scope:
     condition: Any = None  # of an arm
     exits: list[tuple[Symbol, Any]] = field(default_factory=list)  # conditions, and the values left with
     left: bool = False
+    ends: bool = True  # whether it can be left early, which an arm of an expression cannot
 
     def __enter__(self) -> None:
         self.arms.scopes.append(self)
@@ -132,6 +135,8 @@ class Arms:
         """Start a run."""
         self.scopes: list[_Scope] = []
         self._forks: list[Site] = []
+        # Nodes that Python might have raised on, or None for a `raise`; each with when it is reached.
+        self.doubts: list[tuple[int | None, list[Symbol]]] = []
         # In Python a merged array is one of its two sources, so a change to any of the three is not recorded.
         self._shared: dict[int, Any] = {}
 
@@ -172,7 +177,10 @@ class Arms:
         if yes is UNSET or no is UNSET:
             # Python would raise on reading it where it was not set.
             if isinstance(no if yes is UNSET else yes, (Symbol, *NUMBERS)):
-                return choose(condition, *(math.nan if each is UNSET else each for each in (yes, no)))
+                doubts, self.doubts = self.doubts, []
+                merged = choose(condition, *(math.nan if each is UNSET else each for each in (yes, no)))
+                self.doubts = doubts
+                return merged
             return UNSET
         if type(yes) is type(no) is tuple and len(yes) == len(no):
             return tuple(map(functools.partial(self.merge, condition), yes, no))
@@ -187,22 +195,21 @@ class Arms:
         """`yes() if test else no()`."""
         if not self._is_open(site, test):
             return yes() if test else no()
-        with _Scope(self, "arm", site, test):
+        with _Scope(self, "arm", site, test, ends=False):
             first = yes()
-        with _Scope(self, "arm", site, negate(test)):
-            second = no()
-            return self.merge(test, first, second)
+        with _Scope(self, "arm", site, negate(test), ends=False):
+            return self.merge(test, first, no())
 
     def both(self, site: Site, first: Any, second: Callable[[], Any]) -> Any:
         if not self._is_open(site, first):
             return first and second()
-        with _Scope(self, "arm", site, first):
+        with _Scope(self, "arm", site, first, ends=False):
             return first.graph.apply("logical_and", first, second())
 
     def one(self, site: Site, first: Any, second: Callable[[], Any]) -> Any:
         if not self._is_open(site, first):
             return first or second()
-        with _Scope(self, "arm", site, negate(first)):
+        with _Scope(self, "arm", site, negate(first), ends=False):
             return first.graph.apply("logical_or", first, second())
 
     def scope(self, kind: Literal["call", "pass"]) -> _Scope:
@@ -232,6 +239,21 @@ class Arms:
         for condition, earlier in reversed(target.exits):
             value = self.merge(condition, earlier, value)
         return value
+
+    def doubt(self, number: int | None) -> None:
+        """Note that Python is needed if the present line is reached, and this node is not finite."""
+        recent = [dataclasses.replace(scope, exits=scope.exits[-MOST_EXITS:]) for scope in self.scopes]
+        self.doubts.append((number, self._conditions(recent)))
+
+    def raises(self) -> None:
+        """A `raise`. In an open arm it ends only that arm, and Python raises it where it is reached."""
+        for scope in reversed(self.scopes):
+            if scope.exits or not scope.ends:
+                return
+            if scope.kind != "arm":
+                continue
+            self.doubt(None)
+            raise _Left
 
     def breaks(self) -> None:
         if self._inside("pass")[0].exits:

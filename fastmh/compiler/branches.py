@@ -191,8 +191,10 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_If(self, node: ast.If) -> Any:
         arms, can_open = node.body + node.orelse, self.can_open(node)
-        leaves = _holds(arms, ast.Return | ast.Raise)
+        leaves = _holds(arms, ast.Return)
         simple = self.is_simple if leaves else self.simple(arms)
+        # No path can end in a `raise`, so such a branch is always opened.
+        simple |= isinstance(node.body[-1], ast.Raise) and not node.orelse
         site, names = (
             self.site(node, "simple" if simple else "leaves" if leaves else "other"),
             _assigned(arms),
@@ -237,6 +239,14 @@ class _Rewriter(ast.NodeTransformer):
         if self.returns:
             node.value = _call("leave", node, "call", node.value)
         return node
+
+    def visit_Raise(self, node: ast.Raise) -> Any:
+        return [*_parsed("_fastmh.raises()", node), node]
+
+    def visit_Assert(self, node: ast.Assert) -> Any:
+        (branch,) = _parsed("if not 0: raise AssertionError", node)
+        branch.test.operand = node.test
+        return self.visit(branch)
 
     def visit_AugAssign(self, node: ast.AugAssign) -> Any:
         self.generic_visit(node)

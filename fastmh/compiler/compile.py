@@ -21,6 +21,7 @@ from fastmh.compiler.recorded import Recorded, find_recorded
 from fastmh.compiler.user import UserFunction
 from fastmh.compiler.verify import Route, choose_route, is_close, largest, rounding_of
 from fastmh.inputs import require_unmasked
+from fastmh.simd.vector import for_gpu
 
 MOST_NODES = 250_000  # a larger graph takes too long to record, and the function goes to numba
 
@@ -69,6 +70,7 @@ class Compiled:
         self.name, self.lanes, self._examples, self._check = name, lanes, examples, check
         self.user = UserFunction(name, function, args, examples)
         self.recorded: Recorded | None = None
+        self.defers = False  # whether compiled code leaves it to Python where the function might raise
         self._bound: list[tuple[list[Blocked], Blocked]] = []
         # Python may be slow, so it is asked only once, unless the shape may follow from the data.
         is_number = not self.user.obstacle and self.user.remembered(
@@ -84,11 +86,6 @@ class Compiled:
     @functools.cached_property
     def in_python(self) -> PythonFunction:
         return PythonFunction(self.user)
-
-    @property
-    def defers(self) -> bool:
-        """Whether compiled code leaves it to Python where the function might raise an exception."""
-        return self.user.catching is not None
 
     def _expected(self, inputs: tuple[Any, ...]) -> np.ndarray:
         result = call_quietly(self.user.python, inputs)
@@ -166,17 +163,25 @@ class Compiled:
 
     def _why_not_recorded(self, most_nodes: int) -> Reason | None:
         def agrees(recorded: Recorded) -> bool:
-            self.recorded = recorded
-            return recorded.recording.shape == self.shape and self._agrees()
+            self.recorded, self.defers = recorded, False
+            if recorded.recording.shape != self.shape:
+                return False
+            if recorded.recording.defers and (for_gpu() or np.isnan(self.on_examples()).all()):
+                reasons.append(Reason("it needs Python to tell whether an exception is raised"))
+                return False
+            self.defers = recorded.recording.defers
+            return self._agrees()
 
-        if self.user.catching:
-            return self.user.catching
+        reasons: list[Reason] = []
+        self.defers = self.user.catching is not None
         if any(np.asarray(each).dtype != float for each in self._examples[0]):
             return Reason("its state holds integers or booleans")
         shapes = tuple(np.shape(each) for each in self._examples[0])
         found = find_recorded(self.user.capture, shapes, most_nodes, agrees)
-        self.recorded, reason = (None, found) if isinstance(found, Reason) else (found, None)
-        return reason
+        if not isinstance(found, Reason):
+            return None
+        self.recorded, self.defers = None, self.user.catching is not None
+        return [*reasons, found][0]
 
     def _routine(
         self, inputs: list[Blocked], output: Blocked, host: Host, live: Any, only_strict: bool = False

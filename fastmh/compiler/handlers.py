@@ -5,11 +5,10 @@ values are watched for. They make the result NaN, and `deferring` then calls the
 """
 
 import dis
-import re
 import warnings
 from collections.abc import Iterable, Iterator
 from types import CodeType
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -37,17 +36,40 @@ def _with_inner(code: CodeType) -> Iterator[CodeType]:
             yield from _with_inner(constant)
 
 
+def _encoded(*numbers: int) -> bytes:
+    """An exception table's entry: six bits to a byte, one for "more follows", and one to mark its start."""
+    encoded = bytearray()
+    for number in numbers:
+        encoded += bytes(64 | number >> shift & 63 for shift in (24, 18, 12, 6) if number >> shift)
+        encoded.append(number & 63)
+    encoded[0] |= 128
+    return bytes(encoded)
+
+
 def without_handlers(code: CodeType) -> CodeType:
     """Code that does the same until something is raised. It needs no source."""
     if not usage_of(code).catches:
         return code
-    # Only the first byte of an entry in the table has its top bit set.
-    encoded = re.findall(rb"[\x80-\xff][\x00-\x7f]*", code.co_exceptiontable)
-    entries = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
-    handlers = _handlers(code)
-    kept = [text for text, entry in zip(encoded, entries, strict=True) if entry.target not in handlers]
+    entries, handlers = dis.Bytecode(code).exception_entries, _handlers(code)  # type: ignore[attr-defined]
+
+    def covering(offset: int) -> Any:
+        return next((entry for entry in entries if entry.start <= offset < entry.end), None)
+
+    table = b""
+    for entry in entries:
+        # A handler's own exceptions go to its clean-up, and from there to whatever surrounds the `try`.
+        outer = entry
+        while outer and outer.target in handlers:
+            outer = covering(covering(outer.target).target)
+        if outer:
+            table += _encoded(
+                entry.start // 2,
+                (entry.end - entry.start) // 2,
+                outer.target // 2,
+                outer.depth * 2 + outer.lasti,
+            )
     constants = [without_handlers(each) if isinstance(each, CodeType) else each for each in code.co_consts]
-    return code.replace(co_exceptiontable=b"".join(kept), co_consts=tuple(constants))
+    return code.replace(co_exceptiontable=table, co_consts=tuple(constants))
 
 
 def asks_for_python(code: CodeType) -> bool:

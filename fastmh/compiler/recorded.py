@@ -41,6 +41,8 @@ class Recorded:
 
     def _local(self, size: int) -> loops.Program | None:
         nodes, (root,) = self.recording.nodes, self.recording.outputs
+        if self.recording.defers:  # Python can only give the whole.
+            return None
         return _unless_too_large(lambda: loops.local_program(nodes, root, size))
 
 

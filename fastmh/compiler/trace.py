@@ -25,9 +25,11 @@ from fastmh.compiler.branches import with_arms
 from fastmh.compiler.capture import Capture, Part
 from fastmh.compiler.clone import Clone, bare_function, copy_data
 from fastmh.compiler.graph import MOST_DECISIONS, Graph, Node, NotRecordable, TooLarge
+from fastmh.compiler.handlers import without_handlers
 from fastmh.compiler.libraries import BUILTINS, symbolic_version
 from fastmh.compiler.precision import settle
 from fastmh.compiler.reasons import Reason, why_not_recorded
+from fastmh.compiler.watched import WatchedGraph, alarm
 
 Shape = tuple[int, ...]
 MOST_PATHS = 600
@@ -50,6 +52,7 @@ class Recording:
     # The captured parts that stayed symbols. Laid end to end, they are what a "data" leaf indexes. The values
     # of all other parts are built into the graph.
     data_parts: list[int]
+    defers: bool = False  # whether its result is NaN wherever Python might raise, for Python to decide
 
     def data(self, capture: Capture) -> np.ndarray:
         return np.concatenate([[], *(np.ravel(capture.parts[index].value) for index in self.data_parts)])
@@ -93,7 +96,9 @@ def _record(
     capture: Capture, shapes: Sequence[Shape], most_nodes: int, data: list[Part], arms: Arms
 ) -> Recording:
     """One attempt. The parts in `data` become symbols."""
-    graph = Graph(most_nodes, verbatim=True)
+    catches = capture.watch != "nothing"
+    graph = WatchedGraph(most_nodes, capture.watch, arms) if catches else Graph(most_nodes, verbatim=True)
+    defers = False
     ends = np.cumsum([0, *(np.size(part.value) for part in data)]).tolist()
     firsts = {part.index: first for part, first in zip(data, ends, strict=False)}
 
@@ -109,20 +114,26 @@ def _record(
         return symbolic_version(part.value) if part.kind in ("fixed", "foreign") else copy_data(part)
 
     def make_function(part: Part) -> Any:
-        return bare_function(with_arms(part, arms), BUILTINS | {NAME: arms})
+        return bare_function(without_handlers(with_arms(part, arms)), BUILTINS | {NAME: arms})
 
     def run() -> Symbols:
+        nonlocal defers
         arms.begin()
         inputs = (
             _leaves(graph, ("inputs", array, math.prod(shape)), shape) for array, shape in enumerate(shapes)
         )
-        return as_symbols(Clone(capture, leaf, make_function)(*map(adopt, inputs)))
+        result = as_symbols(Clone(capture, leaf, make_function)(*map(adopt, inputs)))
+        defers |= bool(arms.doubts)
+        return as_symbols(result + alarm(graph, arms)) if arms.doubts else result
 
     with recording_in(graph):
         result = _explore(graph, run)
         single = by_element(result.size, result)
         outputs = list(map(graph.number_of, result.elements())) if single else [node_of(result.cells)]
-    return Recording(*settle(graph.nodes, outputs, most_nodes), result.shape, [part.index for part in data])
+    if defers and not graph.has_arrays:
+        raise NotRecordable("it may raise or catch an exception, and Python cannot be called from there")
+    nodes, outputs = settle(graph.nodes, outputs, most_nodes)
+    return Recording(nodes, outputs, result.shape, [part.index for part in data], defers)
 
 
 def _settled(attempt: Callable[[], Recording]) -> Recording:

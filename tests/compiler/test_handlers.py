@@ -53,6 +53,18 @@ def in_a_loop(x):
     return total
 
 
+def inside_an_arm(x):
+    def term(value):
+        if value < 1.5:
+            try:
+                return math.sqrt(value)
+            except ValueError:
+                return 4.0
+        return 1.0
+
+    return term(x[0]) + term(x[1])
+
+
 def beyond_a_table(x):
     try:
         return 1.0 if CURVE(x[0]) > 1.5 else 2.0
@@ -60,11 +72,68 @@ def beyond_a_table(x):
         return 3.0
 
 
-@pytest.mark.parametrize("route", ["numba"])
-@pytest.mark.parametrize("function", [hidden_overflow, two_handlers, in_a_loop, beyond_a_table])
+@pytest.mark.parametrize("route", ["recorded", "numba"])
+@pytest.mark.parametrize(
+    "function", [hidden_overflow, two_handlers, in_a_loop, inside_an_arm, beyond_a_table]
+)
 def test_python_decides_where_it_fires(function, route):
     found = values(compile_by(route, function, START), STATES)
     np.testing.assert_allclose(found, [function(x) for x in STATES], rtol=1e-13)
+
+
+def checks_its_matrix(x):
+    try:
+        np.linalg.cholesky(np.array([[x[0], 0.1], [0.1, x[1]]]))
+    except np.linalg.LinAlgError:
+        return 9.0
+    return x[0]
+
+
+def check(value):
+    if not value < 100:
+        raise AssertionError(f"{value} is too large")
+    if value == 0:
+        raise KeyError(value)
+
+
+def raises_itself(x):
+    total = 0.0
+    for value in x:
+        try:
+            check(value)
+            total += value
+        except (AssertionError, KeyError):
+            total -= 1
+    return total
+
+
+def hears_from_numpy(x):
+    try:
+        with np.errstate(over="raise", invalid="raise"):
+            return np.sum(np.tanh(np.sqrt(np.tile(x, 40)) * x[0] * x[1]) > 0.2)
+    except FloatingPointError:
+        return -1.0
+
+
+@pytest.mark.parametrize("function", [checks_its_matrix, raises_itself, hears_from_numpy])
+def test_what_only_the_recorder_can_watch(function):
+    found = values(compile_by("recorded", function, START), STATES)
+    np.testing.assert_allclose(found, [function(x) for x in STATES], rtol=1e-13)
+
+
+def test_a_guard_that_never_fires_costs_no_call_to_python(monkeypatch):
+    def energy(x):
+        if x[0] > 100:
+            raise ValueError(f"{x[0]:.1f} is too large")
+        try:
+            return sum(math.exp(value) - value + (math.log(value) if value > 100 else 0) for value in x)
+        except Exception:
+            return np.inf
+
+    compiled, states = compile_by("recorded", energy, START), np.random.default_rng(0).normal(size=(8, 2))
+    monkeypatch.setattr(compiled.user, "python", None)
+    np.testing.assert_allclose(values(compiled, states), [energy(x) for x in states], rtol=1e-13)
+    assert compiled.recorded.gradient is not None
 
 
 def gamma(x):
@@ -76,7 +145,7 @@ def gamma(x):
 
 def test_a_run_in_which_it_fires_often_is_right_on_any_threads():
     one, two = (fastmh.sample(gamma, 5.0, draws=2000, chains=16, threads=count, rng=1) for count in (1, 2))
-    assert one.info["route"] != "python"
+    assert one.info["route"] == "recorded"
     assert_agrees(one.estimate("states"), 2.0)
     assert_same_bits(one, two)
 

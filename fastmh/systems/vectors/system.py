@@ -120,7 +120,8 @@ class Vectors(System):
 
     def lenient_trial(self) -> Trial:
         """For proposals that go where no chain would: an exception in the function gives an energy of NaN."""
-        return self.trial if self.function.compiled.recorded else self._trial(_Lenient(self.fields))
+        compiled = self.function.compiled
+        return self.trial if compiled.recorded and not compiled.defers else self._trial(_Lenient(self.fields))
 
     def _trial(self, host: Host) -> Trial:
         function = self.function
