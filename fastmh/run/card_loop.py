@@ -24,7 +24,7 @@ class CardLoop:
         self._prepare = {event: [in_turn(event.prepare)] if event.prepare else [] for event in events}
         self._programs: dict[Routine, Callable[[int], None]] = {}
         self._chosen: Any = None
-        self._steps: Callable[[int], None] = self._steps_in_parts
+        self._in_one_launch: Callable[[int], None] | None = None
 
     def choose_moves(self) -> None:
         """Link the programs that the next chunk needs, since that must not count as its time."""
@@ -34,7 +34,7 @@ class CardLoop:
             self._link(self._moves)
         elif chosen != self._chosen:
             # A thread makes all the steps up to the next event in one launch.
-            self._steps, self._chosen = self._card.program(self._moves, 1, self._uses()), chosen
+            self._in_one_launch, self._chosen = self._card.program(self._moves, 1, self._uses()), chosen
         for event in self.events:
             if event.period < NEVER:
                 self._link([*self._prepare[event], event.routine])
@@ -61,7 +61,10 @@ class CardLoop:
         for launch in (launch for routine in routines for launch in routine.launches(n)):
             self._programs[launch.routine](launch.n)
 
-    def _steps_in_parts(self, steps: int) -> None:
+    def _steps(self, steps: int) -> None:
+        if self._in_one_launch:
+            self._in_one_launch(steps)
+            return
         turns, each = (1, steps) if len(self._moves) == 1 else (steps, 1)
         for _ in range(turns):
             self._launch(self._moves, each)

@@ -1,5 +1,6 @@
 """What a run offers besides steps, on the emulated GPU."""
 
+import gc
 import itertools
 import signal
 
@@ -10,7 +11,7 @@ import pytest
 import fastmh
 from fastmh import lattices, models, moves
 from fastmh.backend.cuda.emulator import Emulator
-from fastmh.backend.cuda.memory import allocation_of
+from fastmh.backend.cuda.memory import Allocation, allocation_of
 from fastmh.extending import Args, inline, splat
 from fastmh.ocean import Sampler
 from fastmh.run.card_loop import CardLoop
@@ -194,7 +195,9 @@ def test_an_error_names_the_state(move):
 
 
 def test_an_error_in_one_part_of_a_lattice_names_the_state():
-    model = models.Spins(lattices.chain(1200), "real", None, site=lambda s: s * s - np.log(3 - s))
+    model = models.Spins(
+        lattices.chain(1200), "real", lambda a, b: 0.1 * a * b, site=lambda s: s * s - np.log(3 - s)
+    )
     with pytest.raises(fastmh.EnergyError) as caught:
         on_gpu(
             target=model,
@@ -230,3 +233,18 @@ def test_the_cpu_is_unchanged_by_a_run_on_the_gpu():
     before = fastmh.sample(**call)
     on_gpu(**call)
     assert_same_bits(fastmh.sample(**call), before)
+
+
+def test_a_repeat_call_links_nothing_and_leaves_no_memory_behind(kernels):
+    call = {"target": LARGE["bits"], "temperature": fastmh.Tempering([2.0, 2.1]), "chains": 1, "draws": 9}
+    first = on_gpu(**call, warmup=0)
+    linked = set(kernels.iterdir())
+    gc.disable()
+    try:
+        result = on_gpu(**call, warmup=0)
+        before = sum(type(each) is Allocation for each in gc.get_objects())
+        del first, result
+        assert sum(type(each) is Allocation for each in gc.get_objects()) < before - 20
+    finally:
+        gc.enable()
+    assert set(kernels.iterdir()) == linked

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import gc
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -50,6 +51,7 @@ def _free(number: int, pointer: Any) -> None:
 class RealCard(Card):
     def __init__(self, number: int) -> None:
         self._number = number
+        gc.collect()  # Earlier runs may still hold some of the card's memory.
         _use(number)
         name = _ok(cu.cuDeviceGetName(256, _ok(cu.cuDeviceGet(number))))
         super().__init__(name.partition(b"\0")[0].decode(), _ok(cu.cuMemGetInfo()))

@@ -129,7 +129,7 @@ class Work:
         array = word.target
         if isinstance(array, Routine):
             return array
-        allocation, shared = allocation_of(array), not isinstance(array, Blocked) or len(array) == 1
+        allocation, shared = allocation_of(array), not isinstance(array, Blocked)
         if self._uses.get(allocation) is Use.FLAG:
             return array[0].tobytes()
         if allocation is None and shared and array.nbytes <= LARGEST_CONSTANT:
