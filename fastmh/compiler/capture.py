@@ -294,6 +294,12 @@ class Capture:
             package_of(part.value) == "scipy" for part in self.of_kind("fixed", "foreign")
         )
 
+    @functools.cached_property
+    def integrates(self) -> bool:
+        """Whether it may call SciPy's `quad`."""
+        imported = (part.substitute.family.name for part in self.parts if part.substitute)
+        return "scipy.integrate.quad" in imported or (self.uses_scipy and "quad" in self._attributes)
+
     @property
     def is_heavy(self) -> bool:
         """Whether it has so much data that a loop over that would be slow in Python."""

@@ -173,14 +173,14 @@ class Compiled:
             return self._agrees()
 
         reasons: list[Reason] = []
-        self.defers = self.user.catching is not None
+        self.defers = self.user.catching is not None or self.user.capture.integrates
         if any(np.asarray(each).dtype != float for each in self._examples[0]):
             return Reason("its state holds integers or booleans")
         shapes = tuple(np.shape(each) for each in self._examples[0])
         found = find_recorded(self.user.capture, shapes, most_nodes, agrees)
         if not isinstance(found, Reason):
             return None
-        self.recorded, self.defers = None, self.user.catching is not None
+        self.recorded, self.defers = None, self.user.catching is not None or self.user.capture.integrates
         return [*reasons, found][0]
 
     def _routine(

@@ -46,7 +46,9 @@ def _unless_finite(alarms: Any, value: Any) -> Any:
 
 @generic
 def _if_nan(alarms: Any, value: Any) -> Any:
-    if isinstance(getattr(value, "dtype", value), types.Float) and not isinstance(value, types.BaseTuple):
+    if isinstance(value, types.UniTuple) and isinstance(value.dtype, types.Float):
+        return lambda alarms, value: _count(alarms, np.isnan(value[-1]))  # the error of an integral
+    if isinstance(getattr(value, "dtype", value), types.Float):
         return lambda alarms, value: _count(alarms, np.any(np.isnan(value)))
     return lambda alarms, value: None
 

@@ -1,7 +1,8 @@
 """`quad`, by the algorithms QAGS and QAGI of Piessens et al., QUADPACK (1983), as in SciPy.
 
 SciPy's own needs Python for each call. Ours makes the same choices, so that the two agree to rounding, even
-where SciPy's absolute tolerance leaves a small integral without one right digit.
+where SciPy's absolute tolerance leaves a small integral without one right digit. Where it does not converge
+its error is NaN, which raises an alarm (see `fallback.alarms`), and the whole function is called in Python.
 """
 
 import math
@@ -131,15 +132,16 @@ def _integrate(f: Any, args: Any, a: float, b: float, epsabs: float, epsrel: flo
     values = np.empty(FINITE_RULE.shape[1])
     total, error, size, spread = _panel(f, args, a, b, low, high, values)
     allowed = max(epsabs, epsrel * abs(total))
-    if (error <= allowed and error != spread) or allowed < error <= 100 * EPSILON * size or error == 0:
+    if (error <= allowed and error != spread) or error == 0:
         return total, error
+    if allowed < error <= 100 * EPSILON * size:
+        return total, math.nan
     panels = np.empty((limit, 4))  # low, high, integral, error
     panels[0, 0], panels[0, 1], panels[0, 2], panels[0, 3] = low, high, total, error
     table, recent, terms = np.full(LONGEST_TABLE + 2, total), np.full(3, HUGE), 2
-    best, best_error, best_allowed = total, HUGE, allowed  # from extrapolation
-    narrow, wide_error, correction = 0.375 * (high - low), 0.0, 0.0
+    best_error, best_allowed = HUGE, allowed  # from extrapolation
+    narrow, wide_error, wide_only = 0.375 * (high - low), 0.0, False
     worst = stalled = stalled_wide = worsened = fruitless = 0
-    wide_only = failed = False
     for new in range(1, limit):
         low, high, old, old_error = panels[worst, 0], panels[worst, 1], panels[worst, 2], panels[worst, 3]
         middle, both, both_error, resolved = (low + high) / 2, 0.0, 0.0, True
@@ -161,8 +163,7 @@ def _integrate(f: Any, args: Any, a: float, b: float, epsabs: float, epsrel: flo
             stalled, stalled_wide = stalled + 1, stalled_wide + wide_only
         worsened += resolved and new >= 10 and both_error > old_error
         too_fine = max(abs(low), abs(high)) <= (1 + 100 * EPSILON) * (abs(middle) + 1000 * TINY)
-        failed = stalled >= 10 or worsened >= 20 or new == limit - 1 or too_fine
-        if failed:
+        if stalled >= 10 or stalled_wide >= 5 or worsened >= 20 or new == limit - 1 or too_fine:
             break
         worst = _worst(panels, new + 1, -1.0)
         if new == 1:
@@ -172,30 +173,27 @@ def _integrate(f: Any, args: Any, a: float, b: float, epsabs: float, epsrel: flo
         if terms == 1 or (not wide_only and panels[worst, 1] - panels[worst, 0] > narrow):
             continue
         wide_only, worst_wide = True, _worst(panels, new + 1, narrow)
-        # A panel is passed over if so many are worse that `limit` would be reached before its turn.
-        rank = 0
-        for i in range(new + 1):
-            rank += panels[i, 3] > panels[worst_wide, 3]
-        if stalled_wide < 5 and wide_error > best_allowed and worst_wide >= 0 and rank < limit + 2 - new:
-            worst = worst_wide
+        if wide_error > best_allowed and worst_wide >= 0:
+            # If `limit` would be reached before this panel's turn, versions of SciPy differ in what they do.
+            worst, worse = worst_wide, 0
+            for i in range(new + 1):
+                worse += panels[i, 3] > panels[worst, 3]
+            if worse >= limit - new:
+                break
             continue
 
         table[terms] = total
         guess, guess_error, terms = _extrapolate(table, terms + 1, recent)
         fruitless += 1
-        failed = fruitless > 5 and best_error < 1e-3 * error
-        if guess_error < best_error:
-            best, best_error, correction, fruitless = guess, guess_error, wide_error, 0
-            best_allowed = max(epsabs, epsrel * abs(guess))
-        if failed or best_error <= best_allowed:
+        if fruitless > 5 and best_error < 1e-3 * error:
             break
+        if guess_error < best_error:
+            best_error, best_allowed, fruitless = guess_error, max(epsabs, epsrel * abs(guess)), 0
+            if best_error <= best_allowed:
+                diverges = not 0.01 <= guess / total <= 100 or error > abs(total)
+                return guess, math.nan if diverges else guess_error
         wide_only, narrow, wide_error = False, narrow / 2, error
-
-    if best_error < HUGE and (failed or stalled_wide >= 5):
-        best_error += correction if stalled_wide >= 5 else 0.0
-        if best_error / abs(best) > error / abs(total) if best != 0 and total != 0 else best_error > error:
-            return total, error
-    return (best, best_error) if best_error < HUGE else (total, error)
+    return total, math.nan
 
 
 def _quad(
