@@ -26,6 +26,7 @@ class Usage:
     imports: bool = False
     branches: bool = False
     catches: bool = False
+    waits: bool = False  # whether it has a `while` loop
     raises: bool = False  # whether it has `raise` with an exception, or `assert`
     # Whether it assigns to an item or an attribute, or passes `out=`.
     stores: bool = False
@@ -60,10 +61,15 @@ def usage_of(code: CodeType) -> Usage:
 def _usage(code: CodeType, identity: int) -> Usage:
     usage, described = Usage(), []
     chain: list[str] = []
+    for_loops: set[int] = set()
     loaded, in_place = None, False
     for instruction in dis.get_instructions(code):
         name, value = instruction.opname, instruction.argval
         described.append((name, _describe(value)))
+        # A `for` jumps back to its FOR_ITER, or to the EXTENDED_ARG before that.
+        if name == "FOR_ITER":
+            for_loops |= {instruction.offset, instruction.offset - 2}
+        usage.waits |= "JUMP_BACKWARD" in name and value not in for_loops
         if name == "EXTENDED_ARG":
             continue
         if loaded and _prefers_constant(instruction):
@@ -110,6 +116,7 @@ def _usage(code: CodeType, identity: int) -> Usage:
         usage.branches |= inner.branches
         usage.stores |= inner.stores
         usage.catches |= inner.catches
+        usage.waits |= inner.waits
         usage.raises |= inner.raises
         usage.mutates |= inner.mutates
         usage.suspends |= inner.suspends

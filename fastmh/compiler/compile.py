@@ -14,7 +14,9 @@ from fastmh.compiler import loops
 from fastmh.compiler.clone import call_quietly
 from fastmh.compiler.codegen import routine_for
 from fastmh.compiler.deferring import deferring
+from fastmh.compiler.fallback.alarms import ALARMS
 from fastmh.compiler.fallback.per_lane import EachLaneArgs, ForgivingArgs, each_lane, forgiving
+from fastmh.compiler.fallback.syntax import MOST_LAPS
 from fastmh.compiler.python_route.function import PythonFunction, as_given, widened
 from fastmh.compiler.reasons import Reason
 from fastmh.compiler.recorded import Recorded, find_recorded
@@ -24,6 +26,8 @@ from fastmh.inputs import require_unmasked
 from fastmh.simd.vector import for_gpu
 
 MOST_NODES = 250_000  # a larger graph takes too long to record, and the function goes to numba
+# A scout's `while` may go round this many times as often as one near the start, which counts as at least 30.
+FEWEST_LAPS, SPARE_LAPS, ENDLESS = 30, 30, 2**62
 
 
 class Host(Protocol):
@@ -38,6 +42,9 @@ class Host(Protocol):
 
 class Bench:
     """A single block, on which to try compiled code against Python."""
+
+    def __init__(self, most_laps: int = ENDLESS) -> None:
+        self.most_laps = most_laps  # of a `while` loop
 
     def scratch(self, shape: tuple[int, ...], dtype: Any = float) -> Blocked:
         return np.zeros((1, *shape), dtype).view(Blocked)
@@ -114,9 +121,9 @@ class Compiled:
                 continue
         return cases
 
-    def _on_bench(self) -> Callable[[tuple[Any, ...]], np.ndarray]:
+    def _on_bench(self, bench: Bench | None = None) -> Callable[[tuple[Any, ...]], np.ndarray]:
         """The route that is set, as a function of one tuple of inputs."""
-        bench = Bench()
+        bench = bench or Bench()
         arrays = [
             bench.scratch((*np.shape(each), self.lanes), dtype)
             for each, dtype in zip(self._examples[0], self._dtypes, strict=True)
@@ -138,9 +145,9 @@ class Compiled:
         """The function as kernels see it, for one tuple of inputs."""
         return self._on_bench()
 
-    def on_examples(self) -> np.ndarray:
+    def on_examples(self, bench: Bench | None = None) -> np.ndarray:
         """Its values on the examples, with NaN where it fails."""
-        values, value = np.full((len(self._examples), *self.shape), np.nan), self._on_bench()
+        values, value = np.full((len(self._examples), *self.shape), np.nan), self._on_bench(bench)
         for index, inputs in enumerate(self._examples):
             with contextlib.suppress(Exception):
                 values[index] = value(inputs)
@@ -219,7 +226,13 @@ class Compiled:
         copies = tuple(
             host.scratch(array.shape[1:-1], dtype) for array, dtype in zip(inputs, wide, strict=True)
         )
-        function = self.user.entry(host.scratch, busy if self.defers else None)
+        extras = {ALARMS: busy} if self.defers else {}
+        if any(usage.waits for usage in self.user.capture.usages):
+            extras[MOST_LAPS] = host.scratch((1,), np.int64)
+            # In a run, only scouts have no strict lane.
+            scouting = not hasattr(host, "most_laps") and not host.strict(self.lanes).any()
+            extras[MOST_LAPS][...] = self.far_laps if scouting else getattr(host, "most_laps", ENDLESS)
+        function = self.user.entry(host.scratch, **extras)
         args = EachLaneArgs(
             function=function,
             sources=tuple(inputs),
@@ -233,6 +246,19 @@ class Compiled:
         flags, flat = host.scratch(strict.shape[1:], np.int64), output.reshape(len(output), -1, used.shape[1])
         flags[...] = strict
         return forgiving(ForgivingArgs(each_lane=each_lane(args), output=flat, busy=busy, strict=flags))
+
+    @functools.cached_property
+    def far_laps(self) -> int:
+        """How often a `while` may go round for scouts and probes, which make no draws.
+
+        They go so far out that an iteration may never meet its tolerance.
+        """
+        if self.route != "numba" or not any(usage.waits for usage in self.user.capture.usages):
+            return ENDLESS
+        usual, laps = self.on_examples(), FEWEST_LAPS
+        while not np.array_equal(self.on_examples(Bench(laps)), usual, equal_nan=True):
+            laps *= 10
+        return SPARE_LAPS * laps
 
     def program_routine(
         self, program: loops.Program, what: str, inputs: list[Blocked], output: Blocked, host: Host

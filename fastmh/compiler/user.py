@@ -168,9 +168,9 @@ class UserFunction:
                 return Reason("it catches exceptions", remedy, place_in(code, code.co_firstlineno))
         return None
 
-    def entry(self, scratch: Callable[..., Blocked], alarm_counts: Blocked | None = None) -> Entry:
+    def entry(self, scratch: Callable[..., Blocked], **extras: Blocked) -> Entry:
         """A kernel argument `f`, to be called as `f[0](*inputs, *f[1])`."""
-        return closure_entry(self.capture, self.effects.written, scratch, alarm_counts)
+        return closure_entry(self.capture, self.effects.written, scratch, extras)
 
     def fingerprints(self) -> dict[str, str]:
         """For a store: digests of its code and data, and of its arguments."""

@@ -55,6 +55,16 @@ def test_what_numba_alone_refuses(function):
     np.testing.assert_allclose(found, [function(x) for x in states], rtol=1e-13)
 
 
+def test_scouts_get_out_of_an_iteration_that_never_ends():
+    def energy(x):
+        root, square = 2.0 + x * x, 2.0 + x * x
+        while abs(root * root - square) > 1e-10:  # Rounding alone is larger than this, far out.
+            root = (root + square / root) / 2
+        return root
+
+    assert fastmh.sample(energy, 0.1, rng=1).converged
+
+
 def test_a_list_of_indices_is_checked():
     move = fastmh.moves.Proposal(lambda x, rng: x[[0, 1 if rng.random() < 0.999 else 9]])
     with pytest.raises(IndexError):

@@ -15,7 +15,7 @@ from fastmh.compiler.fallback.flows import DIVISIONS, POWERS, constant_of, field
 from fastmh.compiler.fallback.generic import generic, inlined
 
 # The variable that holds the lane at work, plus one, and then each lane's count of alarms.
-ALARMS = ("global", "$alarms")
+ALARMS = "$alarms"
 MOST_ALARMS = 1_000_000  # by then a loop is waiting for NaN to become small
 _DIVIDING = (*DIVISIONS, operator.floordiv, operator.ifloordiv, operator.mod, operator.imod)
 
@@ -61,7 +61,7 @@ def watch(function: Any, table: Any, is_scipy: Callable[[Any], bool]) -> None:
         return block.body[-1].target
 
     def check(helper: Any, variable: Any) -> None:
-        alarms = assigned(ir.Expr.getattr(table, ":".join(ALARMS), place))
+        alarms = assigned(ir.Expr.getattr(table, f"global:{ALARMS}", place))
         assigned(ir.Expr.call(assigned(ir.Global("check", helper, place)), (alarms, variable), (), place))
 
     for block in function.blocks.values():

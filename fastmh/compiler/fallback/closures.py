@@ -7,7 +7,7 @@ its type. So new data needs no new compilation, and every block can have its own
 import contextlib
 import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, cast
 
@@ -302,7 +302,7 @@ class _Rewrite(FunctionPass):
         rewriter = Rewriter(
             function, need, helpers, lambda each: _NEEDING[need if ours else each], checks_stores
         )
-        if alarms.ALARMS in outer.index and not ours:
+        if ("global", alarms.ALARMS) in outer.index and not ours:
             alarms.watch(
                 function, table, lambda callee: callee.name not in helpers and takes_functions(callee)
             )
@@ -362,15 +362,12 @@ class _Call(Reader):
 
 
 def closure_entry(
-    capture: Capture,
-    written: frozenset[int],
-    scratch: Callable[..., Blocked],
-    alarm_counts: Blocked | None = None,
+    capture: Capture, written: frozenset[int], scratch: Callable[..., Blocked], extras: Mapping[str, Blocked]
 ) -> Entry:
     """A kernel argument `f` that is called as `f[0](*inputs, *f[1])`.
 
-    Arrays are read-only, except that each block gets its own copy of those that are `written`. If there are
-    `alarm_counts`, every function has them as one more variable.
+    Arrays are read-only, except that each block gets its own copy of those that are `written`. Every function
+    has the `extras` as further globals.
     """
     variable = capture.variable_integers()
     parts = [
@@ -378,7 +375,7 @@ def closure_entry(
         for each in capture.parts
     ]
     structure = digest(repr(list(map(describe, parts)))) if variable else capture.key
-    key = f"{structure}{sorted(written)}{capture.gives_state}{capture.checks_stores}{alarm_counts is None}"
+    key = f"{structure}{sorted(written)}{capture.gives_state}{capture.checks_stores}{list(extras)}"
     readers: dict[int, Any] = {}
     words: list[Any] = []
     entries = []
@@ -399,10 +396,10 @@ def closure_entry(
     for part in capture.parts:
         if isinstance(readers[part.index], _Composite):
             readers[part.index].parts = [readers[child.index] for child in part.children.values()]
-    if alarm_counts is not None:
-        entries.append(entry(alarm_counts))
+    for name, array in extras.items():
+        entries.append(entry(array))
         for function in (readers[part.index] for part in capture.of_kind("function")):
-            function.index[alarms.ALARMS] = len(function.parts)
+            function.index["global", name] = len(function.parts)
             function.parts.append(_Leaf(entries[-1].reader, len(words)))
         words += entries[-1].words
     whole = _Call(readers[capture.function.index], readers[capture.args.index], key, len(words), capture)

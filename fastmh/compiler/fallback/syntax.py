@@ -13,8 +13,22 @@ import numpy as np
 from fastmh.compiler.fallback import idioms
 from fastmh.compiler.source import compile_like, located_definition
 
+# The name of an array that holds how often a `while` may go round, in a function that has such a variable.
+MOST_LAPS = "_fastmh_laps"
 _QUIETING = (np.errstate, warnings.catch_warnings)
 _FOLDS = ("sum", "min", "max", "any", "all")
+
+
+def _is_fixed_step(statement: ast.stmt) -> bool:
+    """Whether it adds to a variable, or takes from it, something that does not depend on that variable."""
+    match statement:
+        case ast.AugAssign(target, ast.Add() | ast.Sub(), step):
+            return ast.unparse(target) not in map(ast.unparse, ast.walk(step))
+        case ast.Assign([target], ast.BinOp(left, operation, step)) if ast.unparse(target) == ast.unparse(
+            left
+        ):
+            return _is_fixed_step(ast.AugAssign(target, operation, step))  # type: ignore[arg-type]
+    return False
 
 
 class _Plainer(ast.NodeTransformer):
@@ -104,6 +118,17 @@ class _Plainer(ast.NodeTransformer):
         )
         statements[-1].body[0].body += node.body
         return statements
+
+    def visit_While(self, node: ast.While) -> Any:
+        self.generic_visit(node)
+        # A loop that takes off one period at a time will end, however far out it starts.
+        if MOST_LAPS not in self.constants or all(map(_is_fixed_step, node.body)):
+            return node
+        start, *check = self.written(
+            f"@@left = {MOST_LAPS}[0]\n@@left -= 1\nif @@left < 0: raise RuntimeError", node
+        )
+        node.body = check + node.body
+        return [start, node]
 
     def visit_Call(self, node: Any) -> Any:
         self.generic_visit(node)

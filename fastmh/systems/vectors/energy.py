@@ -159,7 +159,7 @@ class Energy:
         lanes = self.compiled.lanes if self.compiled.route == "recorded" else 1
         if self._bench is None:
             inputs = Bench().scratch((*self.shape, lanes))
-            routine, output = self.compiled.bind([inputs], Bench(), lanes)
+            routine, output = self.compiled.bind([inputs], Bench(self.compiled.far_laps), lanes)
             self._bench = routine, np.asarray(inputs).reshape(-1), np.asarray(output).reshape(-1)
         routine, inputs, output = self._bench
         found = np.full(len(allowed), math.nan)

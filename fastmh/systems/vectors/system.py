@@ -12,7 +12,7 @@ from fastmh.backend.kernel import call, kernel
 from fastmh.backend.routine import Routine
 from fastmh.backend.table import Blocked
 from fastmh.compiler.clone import call_quietly
-from fastmh.compiler.compile import Host, as_given
+from fastmh.compiler.compile import ENDLESS, Host, as_given
 from fastmh.compiler.verify import require_same_value
 from fastmh.core.fields import Fields, Role, lanes_first
 from fastmh.core.mover import Mover
@@ -51,6 +51,8 @@ def _recount(args: RecountArgs, _: int) -> None:
 
 class _Lenient:
     """A `Host` in which no lane is strict."""
+
+    most_laps = ENDLESS  # Its proposals make draws, so no loop is cut short.
 
     def __init__(self, fields: Fields) -> None:
         self._fields = fields
