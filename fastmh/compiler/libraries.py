@@ -175,6 +175,10 @@ def _compensated_sum(terms: Any) -> Any:
 def _math(name: str) -> Callable[..., Any]:
     if name == "log":
         return lambda x, base=None: np.log(x) if base is None else np.log(x) / np.log(base)
+    if name == "prod":
+        return math.prod
+    if name == "dist":
+        return lambda p, q: np.linalg.norm(as_symbols(p) - as_symbols(q))
     if name == "fsum":
         return _compensated_sum
     if name in ("floor", "ceil", "trunc"):  # They give integers, whose zero has no sign.

@@ -90,6 +90,9 @@ UFUNCS: dict[str, Callable[..., Any]] = {name: _operation(name) for name in OPER
     "clip": lambda x, low, high: np.minimum(np.maximum(x, low), high),
     "deg2rad": lambda x: x * (math.pi / 180),
     "radians": lambda x: x * (math.pi / 180),
+    "rad2deg": lambda x: x * (180 / math.pi),
+    "degrees": lambda x: x * (180 / math.pi),
+    "heaviside": lambda x, at_zero: choose(x == 0, at_zero, choose(x > 0, 1.0, choose(x < 0, 0.0, x))),
     "isnan": lambda x: x != x,
     "isinf": lambda x: abs(x) == math.inf,
     "isfinite": lambda x: abs(x) < math.inf,
@@ -243,6 +246,11 @@ def _clip(x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
     return x if high is None else np.minimum(x, high)
 
 
+def _round(x: Any, decimals: int = 0) -> Any:
+    scale = 10.0 ** abs(decimals)
+    return np.rint(x * scale) / scale if decimals >= 0 else np.rint(x / scale) * scale
+
+
 def _bincount(labels: Any, weights: Any = None, minlength: int = 0) -> Any:
     count = len(np.bincount(numbers(labels), minlength=minlength))
     return reductions.sums_by_label(as_symbols(weights), np.asarray(labels), count)
@@ -288,8 +296,8 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.clip: _clip,
     np.bincount: _bincount,
     np.nan_to_num: _nan_to_num,
-    np.round: np.rint,
-    np.around: np.rint,
+    np.round: _round,
+    np.around: _round,
 }
 
 

@@ -1,6 +1,7 @@
 """Everyday NumPy that numba alone refuses or misreads."""
 
 import itertools
+import math
 
 import numpy as np
 import pytest
@@ -52,6 +53,17 @@ def lists_and_masks(x):
 def test_what_numba_alone_refuses(function):
     states = np.random.default_rng(0).normal(size=(8, 3, 2))
     found = values(compile_by("numba", function, states[0]), states)
+    np.testing.assert_allclose(found, [function(x) for x in states], rtol=1e-13)
+
+
+def test_everyday_functions_are_recorded():
+    def function(x):
+        rounded = np.round(5 * x, 0) + np.round(x, 2) + (100 * x).round(-1)
+        return rounded + np.degrees(x) + np.heaviside(x, 0.5) + math.prod(x) + math.dist(x[:2], (1, x[2]))
+
+    states = np.random.default_rng(0).normal(size=(8, 3))
+    states[1, 1] = 0
+    found = values(compile_by("recorded", function, states[0]), states)
     np.testing.assert_allclose(found, [function(x) for x in states], rtol=1e-13)
 
 

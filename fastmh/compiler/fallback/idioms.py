@@ -91,10 +91,10 @@ def typed_array(values: Any, dtype: Any) -> Any:
 
 @generic
 def beside(values: Any, other: Any) -> Any:
-    """A list that is one side of an operator, as an array if the other side is one."""
+    """A list that is one side of an operator, as an array if the other side is an array or a float."""
     return (
         (lambda values, other: array(values))
-        if isinstance(other, types.Array)
+        if isinstance(other, types.Array | types.Float)
         else lambda values, other: values
     )
 
