@@ -15,6 +15,7 @@ from fastmh.backend.worker import Job
 from fastmh.compiler.python_route.crew import Repeat, workers_for
 from fastmh.core.fields import Role
 from fastmh.errors import WorkerError
+from fastmh.many_chains import MANY_CHAINS
 from fastmh.run.card_loop import CardLoop
 from fastmh.run.loop import Loop
 from fastmh.run.ranks import Ranks
@@ -28,6 +29,8 @@ GRACE_SECONDS = 0.15
 OVERTIME_SECONDS, STEP_OVERTIME_SECONDS = 2.0, 60.0
 # Copies to fall back on: always of a small state, and of a large one when a single step fills a chunk.
 SMALL_STATE, LARGE_STATE = 2**23, 2**28
+# Copying many chains can take as long as their step does, so a stop waits for one that is shorter than this.
+STEADY_SECONDS = 0.5
 
 Stop = Literal["interrupted", "terminated", "out of time"]
 
@@ -41,7 +44,7 @@ class Pacer:
         self.clock = Clock()
         self.stop: Stop | None = None
         self.step_seconds = self._serial_seconds = math.inf
-        self._threaded = False
+        self._threaded, self._many = False, loop.simulation.slots.chains >= MANY_CHAINS
         self._last_steps = 0
         self._live: dict[str, np.ndarray] = {
             name: np.asarray(array)
@@ -114,7 +117,11 @@ class Pacer:
         # A short run has short chunks, so that its warm-up can be cut in time.
         chunk_seconds = min(CHUNK_SECONDS, clock.seconds / 10)
         steps = min(limit - first, max(1, int(min(chunk_seconds / self.step_seconds, 16 * self._last_steps))))
-        copied = self._bytes <= (LARGE_STATE if steps == 1 else SMALL_STATE) or self._calls_python
+        steady = (
+            self._many and self.step_seconds < STEADY_SECONDS and self.loop.functions.routes <= {"recorded"}
+        )
+        slow = steps == 1 and not steady
+        copied = self._bytes <= (LARGE_STATE if slow else SMALL_STATE) or self._calls_python
         self._threaded = not self._calls_python and steps * self._serial_seconds >= BRIEF_SECONDS
         # A user's loops may take any time at the next state, however brief the steps so far have been.
         brief = not (self._threaded or self._calls_python or "numba" in self.loop.functions.routes)
@@ -125,7 +132,7 @@ class Pacer:
         if self._calls_python:
             whole = self._run_with_python(first, first + steps, before or {})
         else:
-            whole = self._run(first, first + steps, brief, copied, owed)
+            whole = self._run(first, first + steps, brief, copied, slow, owed)
         taken, left = time.perf_counter() - clock.compiling() - started, clock.left()
         # The next chunk should end before the deadline, not merely start before it.
         late = min(16 * taken, max(chunk_seconds, taken / steps)) > left
@@ -144,7 +151,7 @@ class Pacer:
             self._serial_seconds = self.step_seconds * (self._team.threads if self._threaded else 1)
         return first + steps
 
-    def _run(self, first: int, last: int, brief: bool, copied: bool, owed: int) -> bool:
+    def _run(self, first: int, last: int, brief: bool, copied: bool, slow: bool, owed: int) -> bool:
         """Whether the chunk ran to its end."""
         if brief:
             self.loop.advance(first, last)
@@ -155,7 +162,7 @@ class Pacer:
         pending = self.ranks.signals.pending
         grace = STEP_OVERTIME_SECONDS if first < owed else GRACE_SECONDS
         patience = time.perf_counter() + max(0, self.clock.left()) + grace
-        while not (copied or last - first == 1) or time.perf_counter() < patience:
+        while not (copied or slow) or time.perf_counter() < patience:
             try:
                 job.done.wait(0.05)
             except KeyboardInterrupt:
