@@ -85,9 +85,9 @@ def test_arrays_that_fit_singly_but_not_together(monkeypatch):
     leave_free(monkeypatch, 250 * 10**6)
     fastmh.sample(wells, **settings, draws=1)
     leave_free(monkeypatch, 250 * 10**6)
-    # The draws take 192 MB, and the samples that tuning keeps over 100 MB.
-    with pytest.raises(ValueError, match="draws=30, with the states"):
-        fastmh.sample(wells, **settings, draws=30)
+    # The draws take 237 MB, and the states with the samples that tuning keeps over 25 MB.
+    with pytest.raises(ValueError, match="draws=37, with the states"):
+        fastmh.sample(wells, **settings, draws=37)
 
 
 def test_rounds_that_outgrow_memory_keep_their_draws(monkeypatch):
