@@ -18,6 +18,7 @@ from typing import Any, Literal
 import numpy as np
 
 from fastmh.compiler.graph import NUMBERS, NotRecordable, Symbol, TooLarge, choose
+from fastmh.compiler.picked import Picked
 
 NAME = "_fastmh"  # what rewritten code calls its `Arms`
 # A branch's place in the source, and its kind. A simple one only assigns what libraries compute. Any other
@@ -272,7 +273,8 @@ class Arms:
         """`target += operand` and the like, which change an array or a list in place."""
         operation = getattr(operator, name)
         if type(target) is Symbol or not _is_array(target):
-            return operation(self.changing(target) if type(target) in (list, set, dict) else target, operand)
+            changes = type(target) in (list, set, dict, Picked)
+            return operation(self.changing(target) if changes else target, operand)
         if (guarded := self.stored_in(target)) is target:
             return operation(target, operand)
         guarded[...] = operation(target.copy(), operand)

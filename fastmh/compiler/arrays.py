@@ -30,6 +30,7 @@ from fastmh.compiler.graph import (
     choose,
     is_boolean,
 )
+from fastmh.compiler.picked import Picked
 
 # A marked NaN has 16 bits of mark, then the node, then the element's index.
 MARK, MARK_SHIFT = 0x7FFD, 48
@@ -178,11 +179,17 @@ class Symbols(np.lib.mixins.NDArrayOperatorsMixin):
     def __iter__(self) -> Iterator[Any]:
         return map(self.like, self.cells)
 
+    def _is_mask(self, index: Any) -> bool:
+        return type(index) is Symbols and index.boolean and index.shape == self.shape
+
     def __getitem__(self, index: Any) -> Any:
+        if self._is_mask(index) and index.is_symbolic:
+            return Picked(self.__copy__(), index.__copy__())
         return self.like(self.cells[index if type(index) is int else _plain_index(index)])
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        if type(index) is Symbols and index.boolean and index.shape == self.shape and np.ndim(value) == 0:
+        if self._is_mask(index) and (type(value) is Picked or np.ndim(value) == 0):
+            value = Picked(self, index).beside(value)
             index, value = ..., np.where(index, value, self)  # type: ignore[call-overload]
         self.cells[_plain_index(index)] = self.cells_for(value)
 

@@ -254,6 +254,8 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.angle: _angle,
     np.where: _where,
     np.prod: _prod,
+    np.append: lambda z, w: np.concatenate([np.ravel(as_complex(z)), np.ravel(as_complex(w))]),
+    np.var: lambda z, *args, **keywords: sum(np.var(part, *args, **keywords) for part in parts(z)),
     np.vdot: lambda z, w: np.sum(np.conj(np.ravel(z)) * np.ravel(w)),
     np.polyval: lambda coefficients, z: functools.reduce(lambda total, c: total * z + c, coefficients, 0.0),
     np.linalg.norm: _norm,

@@ -285,7 +285,7 @@ class Symbol:
         return self
 
     __pos__ = conjugate = item = copy = sum = _same
-    real = property(_same)
+    real, imag = property(_same), 0.0
 
 
 def choose(condition: Any, yes: Any, no: Any) -> Any:

@@ -37,6 +37,7 @@ from fastmh.compiler.moving import (
     roomy,
 )
 from fastmh.compiler.operations import OPERATIONS
+from fastmh.compiler.picked import Picked
 
 __all__ = ["ORDERING", "UFUNCS", "Symbols", "adopt", "as_number", "as_objects", "is_symbolic"]
 
@@ -93,6 +94,8 @@ UFUNCS: dict[str, Callable[..., Any]] = {name: _operation(name) for name in OPER
     "rad2deg": lambda x: x * (180 / math.pi),
     "degrees": lambda x: x * (180 / math.pi),
     "heaviside": lambda x, at_zero: choose(x == 0, at_zero, choose(x > 0, 1.0, choose(x < 0, 0.0, x))),
+    "fmax": lambda x, y: choose(x != x, y, choose(y != y, x, np.maximum(x, y))),
+    "fmin": lambda x, y: choose(x != x, y, choose(y != y, x, np.minimum(x, y))),
     "isnan": lambda x: x != x,
     "isinf": lambda x: abs(x) == math.inf,
     "isfinite": lambda x: abs(x) < math.inf,
@@ -149,6 +152,8 @@ def _of_numbers(function: Callable[..., Any], args: Any, keywords: Any) -> Any:
 def _array_ufunc(
     self: Any, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **keywords: Any
 ) -> Any:
+    if Picked in map(type, inputs):
+        return NotImplemented
     if is_complex(inputs) and is_symbolic((inputs, out)):
         return complex_ufunc(ufunc, method, *inputs, out=out, **keywords)
     if not is_symbolic([*inputs, *keywords.values()]):
@@ -293,6 +298,10 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.mean: _mean,
     np.var: _variance,
     np.std: lambda *args, **keywords: np.sqrt(_variance(*args, **keywords)),
+    np.nansum: lambda x, *args, **keywords: np.sum(np.where(np.isnan(x), 0.0, x), *args, **keywords),
+    np.select: lambda conditions, choices, default=0: functools.reduce(
+        lambda rest, pair: np.where(pair[0], pair[1], rest), list(zip(conditions, choices, strict=True))[::-1], default
+    ),
     np.clip: _clip,
     np.bincount: _bincount,
     np.nan_to_num: _nan_to_num,

@@ -56,9 +56,11 @@ def test_what_numba_alone_refuses(function):
     np.testing.assert_allclose(found, [function(x) for x in states], rtol=1e-13)
 
 
+@np.errstate(all="ignore")
 def test_everyday_functions_are_recorded():
     def function(x):
         rounded = np.round(5 * x, 0) + np.round(x, 2) + (100 * x).round(-1)
+        rounded += np.select([x < -1, x < 0], [x, 2 * x], 3) + np.fmax(np.log(x), -9) + np.nansum(np.sqrt(x))
         return rounded + np.degrees(x) + np.heaviside(x, 0.5) + math.prod(x) + math.dist(x[:2], (1, x[2]))
 
     states = np.random.default_rng(0).normal(size=(8, 3))
