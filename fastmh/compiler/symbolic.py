@@ -300,7 +300,9 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.std: lambda *args, **keywords: np.sqrt(_variance(*args, **keywords)),
     np.nansum: lambda x, *args, **keywords: np.sum(np.where(np.isnan(x), 0.0, x), *args, **keywords),
     np.select: lambda conditions, choices, default=0: functools.reduce(
-        lambda rest, pair: np.where(pair[0], pair[1], rest), list(zip(conditions, choices, strict=True))[::-1], default
+        lambda rest, pair: np.where(pair[0], pair[1], rest),
+        list(zip(conditions, choices, strict=True))[::-1],
+        default,
     ),
     np.clip: _clip,
     np.bincount: _bincount,
