@@ -129,7 +129,7 @@ def accepts(
 ) -> Value:
     """The decision, for vectors or numbers. `limit` is a threshold or `limit_from`; NaN is rejected."""
     cost = acceptance.weight.cost(beta, rise, growth)
-    if limit.dtype == np.uint64:
+    if isinstance(limit, Value) and limit.dtype == np.uint64:
         return _accepts_bits(limit, acceptance.rule, cost, log_ratio)
     return _is_below(cost, limit, log_ratio)
 
