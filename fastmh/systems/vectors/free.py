@@ -14,6 +14,10 @@ LEVEL_STEP, RISING_STEP = 16.0, 1e3
 # Each axis costs a few dozen energies.
 MOST_AXES = {"recorded": 5000, "numba": 2000, "python": 300}
 MOST_FAILED_SEARCHES = 2
+# Beyond this many axes, as on a lattice of angles, the period of the first few is tried on all at once.
+MANY_AXES, FIRST_AXES = 256, 4
+# The axes that are explored one by one, times the cost of an energy: some seconds of work.
+MOST_WORK = 2e9
 
 
 class Freedom:
@@ -44,11 +48,14 @@ class Freedom:
 
     def _explore(self) -> None:
         probe = self._probe
-        axes = np.flatnonzero(probe.unbounded)[: MOST_AXES[probe.route]]
-        for axis in (axes[~lines.walled(probe, axes)] if probe.real else axes).tolist():
-            self._explore_axis(axis)
+        most = min(MOST_AXES[probe.route], max(MANY_AXES, int(MOST_WORK / probe.energy.cost)))
+        axes = np.flatnonzero(probe.unbounded)
+        first, rest = np.split(axes, [FIRST_AXES if len(axes) > MANY_AXES else len(axes)])
+        self._explore_axes(first)
+        if not self._share_period(rest):
+            self._explore_axes(rest[: most - len(first)])
         # In a dense fluid, every state that was tried along an axis may have been an overlap.
-        for axis in np.flatnonzero(probe.unbounded & np.isinf(self.spans))[: MOST_AXES[probe.route]].tolist():
+        for axis in np.flatnonzero(probe.unbounded & np.isinf(self.spans))[:most].tolist():
             if period := self._periods and self._known_period(self._axis(axis)):
                 self._add_periodic(axis, period)
         shifts = [each for each in flat.translations(probe.energy.shape) if probe.unbounded[each > 0].all()]
@@ -58,6 +65,24 @@ class Freedom:
         if probe.real:
             confined = np.flatnonzero(probe.unbounded & np.isinf(self.spans))
             self._explore_groups(flat.coarse_combinations(probe, confined) + others)
+
+    def _explore_axes(self, axes: np.ndarray) -> None:
+        for axis in (axes[~lines.walled(self._probe, axes)] if self._probe.real else axes).tolist():
+            self._explore_axis(axis)
+
+    def _share_period(self, axes: np.ndarray) -> bool:
+        """Whether the axes all have the first period that was found. If so, they are added."""
+        if not (len(axes) and self._periods):
+            return False
+        # Each goes its own number of periods, so that no term is unchanged by its coordinates moving together.
+        for _ in range(4):
+            vector = np.zeros(self._probe.size)
+            vector[axes] = self._probe.rng.integers(1, 33, len(axes)) * self._probe.rng.choice([-1, 1], len(axes))
+            if not lines.has_period(self._probe, vector, self._periods[0]):
+                return False
+        for axis in axes.tolist():
+            self._add_periodic(axis, self._periods[0])
+        return True
 
     def _explore_groups(self, vectors: list[np.ndarray]) -> None:
         """A molecule in a periodic box comes round again only if it moves as a whole."""
@@ -102,7 +127,7 @@ class Freedom:
 
     def _add_periodic(self, axis: int, period: float | None) -> None:
         self.spans[axis], self.rising[axis] = period or self.spans[axis], False
-        self._periodic.append(as_direction(self._axis(axis), axis, period))
+        self._periodic.append({"coordinates": [axis], "amounts": [1.0], "period": period})
 
     def _known_period(self, vector: np.ndarray) -> float | None:
         return next((each for each in self._periods if lines.has_period(self._probe, vector, each)), None)
