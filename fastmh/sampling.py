@@ -196,7 +196,11 @@ def sample(
             schedule, rounds = Schedule(steps or 0, length.thin, length.draws or 0), None
         else:
             pace = length.min_ess, length.thin, plan.chains, size, plan.rounds_begin
-            rounds = ShortRounds(*pace, states_every) if plan.chains >= MANY_CHAINS else Rounds(*pace)
+            rounds = (
+                ShortRounds(*pace, states_every)
+                if plan.chains >= MANY_CHAINS
+                else Rounds(*pace, fewest_steps=plan.fewest_steps)
+            )
             schedule = rounds.first(steps)
         scouts = steps != 0 and mode != "tempering" and not problem.generation
         guide = Scouting(single, states_every > 0, steps, findings, wanted=scouts)

@@ -1,7 +1,7 @@
 """Effective samples per CPU second, the least over coordinates, from the default calls with their warm-up.
 
-The peer is WALNUTS on a gradient that is written by hand and compiled beforehand by numba. It makes all of its
-1000 draws per chain: left to stop early, it spends most of its time on warm-up.
+The peer is WALNUTS on a gradient that is written by hand and compiled beforehand by numba. It makes all
+of its 1000 draws per chain: left to stop early, it spends most of its time on warm-up.
 """
 
 import functools
@@ -126,7 +126,10 @@ def ours(problem):
 def walnuts(problem):
     walnutpie = pytest.importorskip("walnutpie")
     size, _, with_gradient, data = problem()
-    compiled, doubles = numba.njit(with_gradient, fastmath={"reassoc", "contract"}), numba.types.CPointer(numba.float64)
+    compiled, doubles = (
+        numba.njit(with_gradient, fastmath={"reassoc", "contract"}),
+        numba.types.CPointer(numba.float64),
+    )
     # numba would copy large arrays into the code, so they go by address.
     first, second = [(each.ctypes.data, each.shape) for each in data] or [None, None]
 
@@ -141,7 +144,10 @@ def walnuts(problem):
 
     def with_data(x, gradient):
         return compiled(
-            x, gradient, numba.carray(pointer(first[0]), first[1]), numba.carray(pointer(second[0]), second[1])
+            x,
+            gradient,
+            numba.carray(pointer(first[0]), first[1]),
+            numba.carray(pointer(second[0]), second[1]),
         )
 
     evaluate = numba.njit(with_data if data else without_data)

@@ -1,6 +1,7 @@
 """Machine code for a program: its value, its gradient, or the terms of one coordinate."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,22 @@ class _Builder(ir.IRBuilder):
 
     def fmul(self, lhs: Any, rhs: Any, name: str = "", flags: Any = ("contract",)) -> Any:
         return super().fmul(lhs, rhs, name, flags)
+
+
+def _is_transposed(run: Run, lanes: int) -> bool:
+    """Whether its matrix is stored by columns. One chain's loops are vectorised along the longer side."""
+    is_product = run.template[-1][0] == "product" and run.template[0] == (CONSTANT,)
+    return lanes == 1 and is_product and run.sizes[0] > run.sizes[1] and run.sizes[2] == 1
+
+
+def _constants(program: Program, data: np.ndarray, lanes: int) -> np.ndarray:
+    constants = program.constants(data)
+    for run in program.runs:
+        if _is_transposed(run, lanes):
+            constants, (rows, inner, _), start = constants.copy(), run.sizes, run.leaves[0].start
+            stack = constants[start : start + run.count * rows * inner]
+            stack[:] = stack.reshape(-1, rows, inner).mT.flatten()
+    return constants
 
 
 class _Emitter(Loops):
@@ -86,6 +103,8 @@ class _Emitter(Loops):
                 shared, start = source == CONSTANT, self.at(column, k)
                 values.append(Matrix(self, self.constants if shared else self.slots, start, width, 1, shared))
                 adjoints.append(None if shared else Matrix(self, self.adjoints, start, width))
+            if _is_transposed(run, self.lanes):
+                values[0] = replace(values[0], down=1, across=operation.shapes[0][0])
             if reverse:
                 operation.backward(work, *values, *adjoints)
             else:
@@ -195,7 +214,15 @@ def routine_for(
     work = scratch((max(1, program.work), lanes))
     entries = [
         entry(array)
-        for array in (program.index_table, program.constants(data), slots, adjoints, work, output, *inputs)
+        for array in (
+            program.index_table,
+            _constants(program, data, lanes),
+            slots,
+            adjoints,
+            work,
+            output,
+            *inputs,
+        )
     ]
     key = f"{what}:{program.key}:{lanes}:{size}:{len(inputs)}"
     code = machine.address_of(key, lambda: _compile(program, lanes, len(entries), bodies[what]))

@@ -26,7 +26,7 @@ from fastmh.compiler.graph import NotRecordable
 
 # A product is written out if its inner length is at most this, for two matrices and for a matrix and a
 # vector. It then joins the loop that uses it, and a regression with few coefficients stores nothing.
-NARROW_MATRIX, NARROW_VECTOR = 4, 16
+NARROW_MATRIX, NARROW_VECTOR = 4, 8
 
 
 def _node(name: str, sizes: tuple[Any, ...], shape: tuple[int, ...], *operands: np.ndarray) -> Symbols:

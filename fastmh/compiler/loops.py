@@ -16,7 +16,13 @@ from fastmh.compiler.graph import LAID_OUT, MOST_TABLED, Node, TooLarge, counts_
 from fastmh.compiler.matrices import MATRIX_OPERATIONS, MatrixOperation
 from fastmh.compiler.statements import FEWEST_NODES, Cut, Effect, Expansion, Statement, View
 from fastmh.compiler.templates import CONSTANT, Template, cost_of, sources_of, template_of
-from fastmh.compiler.terms import joined_by_count, split_terms, use_counts, without_walls
+from fastmh.compiler.terms import (
+    joined_by_count,
+    split_terms,
+    use_counts,
+    with_products_as_sums,
+    without_walls,
+)
 
 MOST_STEPS = 5000  # in all templates together, which bounds the time to compile
 MATRIX_STEPS = 50  # what a matrix operation counts for
@@ -267,25 +273,23 @@ def _touching(nodes: list[Node], statements: list[Statement]) -> tuple[np.ndarra
 
 def local_program(nodes: list[Node], root: int, size: int) -> Program | None:
     """Runs whose segment i is the terms that coordinate i touches; or None if that would save little."""
-    nodes = list(nodes)
     # A sweep over all coordinates may cost this many nodes: half of what recounting would, or 64 energies.
+    nodes, root = with_products_as_sums(nodes, root)
     budget, tabled = min(size / 2, 64) * _size(nodes, root), 0
     terms = split_terms(nodes, root)
     expansion = Expansion(nodes, 20 * MOST_STEPS)
-    # One element of an array's sums is written out as an array of one row.
-    picks = [
-        number
-        for number, uses in enumerate(use_counts(nodes, terms))
-        if uses and nodes[number][0] == "element"
+    # A short sum inside a term is written out, as an array of one row.
+    uses = use_counts(nodes, terms)
+    sums = [
+        each
+        for each, node in enumerate(nodes)
+        if node[0] == "sums" and uses[each] and not expansion.counts[each]
     ]
-    for number in picks:
-        nodes[number] = (
-            "output",
-            expansion.read(nodes[number][2], View(np.array([expansion.details(number)]))),
-        )
+    for number in sums:
+        nodes[number] = ("output", expansion.write_out(number, View(np.zeros(1, int))))
     alike: dict[Template, list[Statement]] = defaultdict(list)
     for term in terms:
-        for piece, rows in expansion.pieces(term) if expansion.counts[term] else [(term, int(bool(picks)))]:
+        for piece, rows in expansion.pieces(term) if expansion.counts[term] else [(term, int(bool(sums)))]:
             template, leaves = template_of(nodes, piece, lambda number: nodes[number][0] in LAID_OUT)
             kinds = [nodes[leaf][0] for leaf in (piece, *leaves)]
             inputs = kinds[1:].count("input")

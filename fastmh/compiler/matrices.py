@@ -67,6 +67,20 @@ def _tile(length: Index, most: int) -> int:
     return -(-length // -(-length // most)) if isinstance(length, int) else most
 
 
+def _add_columns(c: Matrix, a: Matrix, b: Matrix, rows: int, inner: int, fresh: bool) -> None:
+    """For one chain: a few columns at a time, in a loop over the rows that LLVM makes into vectors."""
+
+    def add(first: Index, count: int, fresh: bool) -> None:
+        factors = [b[first + k, 0] for k in range(count)]
+        with c.code.loop(0, rows) as i:
+            terms = (a[i, first + k] * factor for k, factor in enumerate(factors))
+            c[i, 0] = sum(terms, c.code.zero if fresh else c[i, 0])
+
+    add(0, odd := (inner - 1) % TILE_ROWS + 1, fresh)
+    with c.code.loop(odd, inner, TILE_ROWS) as first:
+        add(first, TILE_ROWS, False)
+
+
 def add_product(
     c: Matrix,
     a: Matrix,
@@ -81,6 +95,8 @@ def add_product(
     code = c.code
     if is_fixed(rows, 1) and not is_fixed(columns, 1):
         return add_product(c.T, b.T, a.T, columns, inner, rows, sign, fresh)
+    if code.lanes == 1 and a.shared and is_fixed(a.down, 1) and is_fixed(columns, 1) and sign > 0:
+        return _add_columns(c, a, b, rows, inner, fresh)
     height = _tile(rows, TILE_ROWS if is_fixed(columns, 1) else TILE_SIDE)
     width = _tile(columns, TILE_SIDE)
 

@@ -11,7 +11,7 @@ from fastmh.compiler.arrays import Symbols, adopt, alike, as_symbols, is_symboli
 from fastmh.compiler.complex import Complex, as_complex, is_complex
 from fastmh.compiler.graph import MOST_ELEMENTS, NotRecordable, Symbol, TooLarge
 
-CREATORS = (np.zeros, np.ones, np.empty, np.zeros_like, np.ones_like, np.empty_like)
+CREATORS: tuple[Any, ...] = (np.zeros, np.ones, np.empty, np.zeros_like, np.ones_like, np.empty_like)
 CONVERTERS = (np.array, np.asarray, np.asanyarray, np.ascontiguousarray)
 
 

@@ -194,7 +194,7 @@ def settle(nodes: list[Node], outputs: list[int], most_nodes: int) -> tuple[list
                 if exact
                 else functools.reduce(operator.add, map(value, operands))
             )
-        elif name == "sums" and exact:
+        elif name == "sums" and exact and nodes[operands[1]][0] not in CONDITIONS:
             edges, pairwise = nodes[operands[0]][1]
             made = graph.symbol(_sums_in_order(graph, new[operands[1]], edges.values, pairwise))
         elif name == "fold" and exact:

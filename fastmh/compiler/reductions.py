@@ -24,7 +24,7 @@ from fastmh.compiler.operations import OPERATIONS
 # NumPy adds fewer numbers than this from left to right. So few are also written out, and need no inner loop.
 FEWEST_PAIRWISE = 8
 # These are taken as a tree, whose steps need not wait for one another.
-IN_ANY_ORDER = frozenset({"minimum", "maximum", "logical_and", "logical_or", "logaddexp"})
+IN_ANY_ORDER = frozenset({"minimum", "maximum", "logaddexp"})
 
 
 class Fold:
@@ -111,6 +111,11 @@ def reduce(ufunc: np.ufunc, array: Any, axis: Any = 0, keepdims: bool = False, i
     if ufunc is np.add and (width >= FEWEST_PAIRWISE or by_element(rows.size, rows)):
         pairwise = len(shape) - 1 in axes
         result = segment_sums(rows.like(rows.cells.ravel()), width * np.arange(count + 1), pairwise)
+    elif ufunc in (np.logical_or, np.logical_and) and _is_foldable(ufunc, rows):
+        # Counting needs no slots.
+        found = rows != 0 if ufunc is np.logical_or else rows == 0
+        counts = segment_sums(Symbols(found.cells.ravel()), width * np.arange(count + 1))
+        result = counts != 0 if ufunc is np.logical_or else counts == 0
     elif _is_foldable(ufunc, rows):
         result = _folded(ufunc, rows, False)
     else:

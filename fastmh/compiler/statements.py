@@ -7,6 +7,7 @@ computed where it is used, and one that is never used is never computed.
 
 import enum
 import functools
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -34,6 +35,8 @@ from fastmh.compiler.terms import append, summands, use_counts
 FEWEST_TERMS, FEWEST_NODES = 8, 200
 # An array is stored, and not written out where it is used, beyond this many uses or this depth in a formula.
 MOST_COPIES, MOST_DEPTH = 16, 100
+# Where arrays were joined, a statement is split into at most so many, and looks so far for the joins.
+MOST_PARTS, MOST_LOOKED_AT = 8, 50
 WIDEST_WRITTEN_OUT = 64  # the terms of one of an array's sums, in a local update
 
 
@@ -213,7 +216,7 @@ class Cut(Expansion):
     def __init__(self, nodes: list[Node], roots: list[int], effect: Effect) -> None:
         nodes += [("output", root) for root in roots]
         outputs = range(len(nodes) - len(roots), len(nodes))
-        super().__init__(nodes, MOST_COPIES * len(nodes) + 1000)
+        super().__init__(nodes, MOST_PARTS * MOST_COPIES * len(nodes))
         self._long_sums = _flatten_sums(nodes, list(outputs), self.counts)
         self.sums: set[int] = set()
         self.sizes: dict[int, int] = {}
@@ -225,6 +228,14 @@ class Cut(Expansion):
         self._depths: dict[int, int] = defaultdict(int)
         self._picked: dict[int, list[Any]] = defaultdict(list)  # elements that must be in slots
         self._noted: dict[int, list[Callable[[], Statement]]] = defaultdict(list)
+
+        # The arrays whose elements may differ in formula, since they come from a join of several arrays.
+        self._joins: set[int] = set()
+        for number in itertools.compress(range(len(nodes)), self.counts):
+            name, *operands = nodes[number]
+            if name == "gather" or name not in LEAVES | LAID_OUT:
+                is_join = name == "gather" and len(operands) > 2
+                self._joins |= {number} if is_join or not self._joins.isdisjoint(operands) else set()
 
         place = 0
         for number, root in zip(outputs, roots, strict=True):
@@ -259,18 +270,44 @@ class Cut(Expansion):
         template, leaves = template_of(self.nodes, root, self._slots.__contains__)
         return Statement((template, effect, sizes), leaves, target, index, rows)
 
-    def _note(self, target: int, source: int, indices: Any, effect: Effect, index: Any) -> None:
-        """A statement that takes these elements of a source, or a single number if there are none."""
-        view = self.view(indices) if len(indices) else None
-        self._use(source, view or (target, len(self._noted[target])))
+    def _mixture(self, number: int, indices: np.ndarray) -> np.ndarray | None:
+        """Which source each of these elements has, at the first join in their formula where that differs."""
+        pending = [(number, indices)]
+        for number, indices in itertools.islice(pending, MOST_LOOKED_AT):
+            name, *operands = self.nodes[number]
+            if name == "gather":
+                sources, indices = np.divmod(self.details(number).values[indices], 2**INDEX_BITS)
+                if (sources != sources[0]).any():
+                    return sources
+                operands = [operands[1 + sources[0]]]
+            pending += [(operand, indices) for operand in operands if operand in self._joins]
+        return None
 
-        def write() -> Statement:
+    def _parts(self, number: int, indices: np.ndarray) -> list[np.ndarray]:
+        """The places of elements that share a formula. So `np.pad` and the like need no copy."""
+        done: list[np.ndarray] = []
+        pending = [np.arange(len(indices))]
+        while pending and len(done) + len(pending) <= MOST_PARTS:
+            places = pending.pop()
+            labels = self._mixture(number, indices[places]) if number in self._joins else None
+            done += [places] if labels is None else []
+            pending += [] if labels is None else [places[each] for each in groups(labels)]
+        return [np.arange(len(indices))] if pending else done
+
+    def _note(self, target: int, source: int, indices: Any, effect: Effect, index: Any) -> None:
+        """Statements that take these elements of a source, or a single number if there are none."""
+
+        def write(view: View | None, index: Any) -> Statement:
             root = self.read(source, view) if view else source
             if root in self._slots or effect in (Effect.OUTPUT, Effect.SEED):
                 root = append(self.nodes, "output", root)
-            return self._statement(root, effect, target, index, len(indices))
+            return self._statement(root, effect, target, index, len(view.indices) if view else 0)
 
-        self._noted[target].append(write)
+        for places in self._parts(source, indices) if len(indices) else [None]:
+            view = None if places is None else self.view(indices[places])
+            self._use(source, view or (target, len(self._noted[target])))
+            part = index[places] if isinstance(index, np.ndarray) else index
+            self._noted[target].append(functools.partial(write, view, part))
 
     def _note_sum(self, number: int, elements: np.ndarray) -> None:
         self.sums.add(number)
@@ -343,11 +380,13 @@ class Cut(Expansion):
         elif name in MATRICES:
             self._note_matrices(number)
         else:
-            view, index = self.view(elements), np.arange(len(elements))
-            self._use_operands(number, view, 0)
-            self._noted[number].append(
-                lambda: self._statement(self.write_out(number, view), Effect.SET, number, index, len(index))
-            )
+            for places in self._parts(number, elements):
+                view = self.view(elements[places])
+                self._use_operands(number, view, 0)
+                self._noted[number].append(functools.partial(self._stores, number, view, places))
+
+    def _stores(self, number: int, view: View, slots: np.ndarray) -> Statement:
+        return self._statement(self.write_out(number, view), Effect.SET, number, slots, len(slots))
 
     def _note_fold(self, number: int) -> None:
         (operation, pairs), source = self.details(number), self.nodes[number][2]

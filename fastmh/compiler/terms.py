@@ -4,11 +4,15 @@ import functools
 from collections import defaultdict
 from typing import Any
 
-from fastmh.compiler.graph import LEAVES, Node, count_of, counts_of
+import numpy as np
+
+from fastmh.compiler.graph import LAID_OUT, LEAVES, Graph, Node, Table, count_of, counts_of
 from fastmh.compiler.operations import EXACT
 
 # Sums shorter than this are not worth multiplying out.
 LONG_SUM = 4
+# In multiplications. The tables for the terms of a larger product would take long to make, and to read.
+LARGEST_SPLIT_PRODUCT = 2**18
 
 
 def use_counts(nodes: list[Node], roots: list[int]) -> list[int]:
@@ -109,7 +113,7 @@ def split_terms(nodes: list[Node], root: int, within_arrays: bool = True) -> lis
         by_array = factor is not None and counts[factor] > 0
         if counts[number] < count and not by_array:
             pending.append((number, scaled(factor, "multiply", made("literal", float(count), 0)), negated, 0))
-        elif widths[number] == 1 or (by_array and (name == "sums" or not counts[number])):
+        elif widths[number] == 1 or (by_array and not counts[number]):
             term = number if factor is None else made("multiply", number, factor)
             terms.append(made("negative", term) if negated else term)
         elif name in ("add", "subtract"):
@@ -120,12 +124,40 @@ def split_terms(nodes: list[Node], root: int, within_arrays: bool = True) -> lis
         elif name == "negative":
             pending.append((operands[0], factor, not negated, count))
         elif name == "sums":
+            if factor is not None and by_array:
+                segments = np.repeat(np.arange(count), np.diff(nodes[operands[0]][1][0].values))
+                factor = made("gather", made("layout", Table(segments), len(segments)), factor)
             pending.append((operands[1], factor, negated, counts[operands[1]]))
         else:
             is_first = widths[operands[0]] >= LONG_SUM and counts[operands[0]] == count
             wide, other = operands if is_first else operands[::-1]
             pending.append((wide, scaled(factor, name, other), negated, count))
     return terms
+
+
+def with_products_as_sums(nodes: list[Node], root: int) -> tuple[list[Node], int]:
+    """The graph anew, with matrix products and single elements of sums in a form that splits into terms."""
+    if not any(node[0] in ("product", "element") for node in nodes):
+        return list(nodes), root
+    graph = Graph(2**62)
+    new: list[int] = []
+    for name, *operands in nodes[: root + 1]:
+        operands = operands if name in LEAVES else [new[each] for each in operands]
+        details: Any = graph.nodes[operands[0]][1] if name in LAID_OUT else None
+        if name == "product" and graph.counts[operands[0]] * details[1] <= LARGEST_SPLIT_PRODUCT:
+            (rows, inner, columns), count = details, graph.counts[operands[0]]
+            stack, i, j, k = np.indices((count // (rows * columns), rows, columns, inner))
+            left = graph.take(operands[1], (stack * rows + i) * inner + k)
+            right = graph.take(operands[2], (stack * inner + k) * columns + j)
+            edges = Table(inner * np.arange(count + 1))
+            new.append(graph.laid_out("sums", (edges, False), count, graph.add(("multiply", left, right))))
+        elif name == "element" and (source := graph.nodes[operands[1]])[0] == "sums":
+            first, stop = graph.nodes[source[1]][1][0].values[details : details + 2]
+            whole, terms = Table(np.array([0, stop - first])), graph.take(source[2], np.arange(first, stop))
+            new.append(graph.laid_out("sums", (whole, False), 0, terms) if stop > first else graph.literal(0))
+        else:
+            new.append(graph.add((name, *operands)))
+    return graph.nodes, new[root]
 
 
 def joined_by_count(nodes: list[Node], terms: list[int]) -> list[int]:

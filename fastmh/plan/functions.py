@@ -8,6 +8,7 @@ import numpy as np
 
 from fastmh import moves
 from fastmh.compiler.capture import Capture
+from fastmh.compiler.convexity import is_convex
 from fastmh.core.problem import Problem
 from fastmh.moves._fitted import Fitted
 from fastmh.moves._multiscale import Multiscale
@@ -34,6 +35,10 @@ MOST_FITTED = 30
 MOST_DIMENSIONS = 4  # of a particle
 # On an H200, two chains a thread were quicker than one at 10 coordinates, and three times slower at 100.
 MOST_IN_PAIRS = 16
+# From this cost of an energy on, in vector operations, scouts and warm-up outweigh Python's part.
+COSTLY = 2000
+# A convex energy's first warm-up is this many times shorter. Regressions are tuned in under 100 steps.
+EASY_WARMUP = 2
 SCATTERED_STATES = 128
 # An annealing ends this far below the differences between good states, so that it also polishes the best.
 COLDEST = 1e-7
@@ -79,17 +84,29 @@ def plan_function(problem: Problem) -> Plan:
     if not given and (note := _lost_gradient(energy)):
         system = functools.partial(_with_note, system, note)
     first_round, swap_interval = _pace(chosen, energy)
+    easy = not given and _is_costly_and_convex(energy)
     return Plan(
         system,
         chains,
         lanes,
         moves=chosen,
         temperature_range=lambda system: temperature_range(),
-        first_round=first_round,
+        first_round=first_round // EASY_WARMUP if easy else first_round,
+        fewest_steps=first_round * 3 // 4 * easy,
         swap_interval=swap_interval * (SWAP_SPACING if problem.card else 1),
         keeps_states=True,
         polishes=values is None,
+        may_hide_wells=not easy,
     )
+
+
+def _is_costly_and_convex(energy: Energy) -> bool:
+    """Such an energy, as of most regressions, needs no scouts, and its moves are soon tuned."""
+    compiled = energy.compiled
+    if compiled.recorded is None or energy.cost < COSTLY:
+        return False
+    recording = compiled.recorded.recording
+    return is_convex(recording.nodes, recording.outputs[0], recording.data(compiled.user.capture))
 
 
 def _pace(chosen: list[Move], energy: Energy) -> tuple[int, int]:

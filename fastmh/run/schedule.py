@@ -45,12 +45,13 @@ class Rounds:
     chains: int
     draw_bytes: int  # of one draw of every slot
     first_round: int
+    fewest_steps: int = dataclasses.field(default=0, kw_only=True)  # that the first round records
 
     def first(self, warmup: int | None) -> Schedule:
         power = self.first_round
         if warmup is None:
-            return self._round(power * 5 // 4, power * 3 // 4)
-        return self._round(warmup, max(power, warmup) * 3 // 4)
+            return self._round(power * 5 // 4, max(power * 3 // 4, self.fewest_steps))
+        return self._round(warmup, max(max(power, warmup) * 3 // 4, self.fewest_steps))
 
     def after(self, last: Schedule, ess: float, rhat: float) -> Schedule:
         """A longer round, once the moves are tuned again; or the same one continued, if it came close."""

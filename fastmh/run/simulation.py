@@ -32,6 +32,7 @@ class Plan:
     temperature_range: Callable[..., tuple[float, float]]
     weight: Weight = field(default_factory=Canonical)
     first_round: int = 64  # steps before the first round of `min_ess`; a power of two
+    fewest_steps: int = 0  # that the first round records, if that is more than follows from `first_round`
     swap_interval: int = 4  # steps between swaps, which should cost far less than those steps
     keeps_states: bool = False  # the default for `keep_states`
     # Whether an annealing goes back to each chain's lowest state halfway. In a continuous space, a low state

@@ -7,6 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import linalg
 
+from fastmh.compiler.capture import Capture
+from fastmh.compiler.convexity import is_convex
+from fastmh.compiler.trace import record
 from tests.compiler.routes import compile_by, run_program, values
 
 RNG = np.random.default_rng(0)
@@ -112,6 +115,8 @@ SHORT_RANGED = {
     "weighted sums": lambda x: np.sum(DATA[0] * (x + np.roll(x, 1) ** 2 + np.cos(x) + x[0] + 3)),
     "sums of sums": lambda x: np.sum(np.cos(x.reshape(6, 10)).sum(axis=1)) + x @ x,
     "pairs": pairs,
+    "quadratic form": lambda x: x @ DATA @ x / 2 + x[:20] @ (DATA[:20, :20] @ x[:20]),
+    "few sums": lambda x: np.sum(np.cos(x.reshape(6, 10).sum(axis=1))) + np.sum(x**4),
     "by rows": by_rows,
     "element by element": element_by_element,
     "segments": lambda x: np.sum(x * np.add.reduceat(x[PICKS], np.arange(60) * 5 // 2)),
@@ -309,6 +314,28 @@ def test_a_large_lattice_has_the_graph_and_the_cost_per_link_of_a_small_one():
     small, large = (assert_right(gauge_action, (4, *[side] * 4), 1, True) for side in (4, 10))
     assert len(small.recording.nodes) == len(large.recording.nodes)
     assert small.local(4 * 4**4).cost / 4**4 == large.local(4 * 10**4).cost / 10**4
+
+
+CONVEX = {
+    "logistic": (True, lambda b: np.sum(np.logaddexp(0, TALL @ b) - TALL[:, 0] * (TALL @ b)) + b @ b / 2),
+    "Poisson": (True, lambda b: -np.sum(TALL[:, 0] * (TALL @ b) - np.exp(TALL @ b)) + abs(b[0]) + b[1] ** 4),
+    "weighted": (True, lambda b: np.sum((DATA[0] - b) ** 2 / DATA[1] ** 2 + np.log1p(np.exp(b)))),
+    "weights of both signs": (False, lambda b: np.sum(b**2 * DATA[1]) + np.sum(b**4)),
+    "double well": (False, lambda b: np.sum((b**2 - 1) ** 2)),
+    "a bump": (False, lambda b: b @ b - 9 * np.sum(abs(b))),
+    "a product": (False, lambda b: b @ b + 9 * b[0] * b[1]),
+    "a divisor": (False, lambda b: b @ b + 1 / np.cosh(b[0])),
+    "rising of concave": (False, lambda b: b @ b + 9 * np.exp(-(b[0] ** 2))),
+    "mixed signs in a matrix": (False, lambda b: np.sum(DATA @ np.exp(b)) + b @ b),
+    "heavy tails": (False, lambda b: np.sum(np.log1p((DATA[0] - b) ** 2))),
+}
+
+
+@pytest.mark.parametrize("name", CONVEX)
+def test_only_convex_energies_are_proved_so(name):
+    expected, energy = CONVEX[name]
+    recording = record(capture := Capture(energy), [(60,)], 10**5)
+    assert is_convex(recording.nodes, recording.outputs[0], recording.data(capture)) == expected
 
 
 def test_a_large_regression_has_a_gradient():

@@ -74,10 +74,12 @@ class Freedom:
         """Whether the axes all have the first period that was found. If so, they are added."""
         if not (len(axes) and self._periods):
             return False
-        # Each goes its own number of periods, so that no term is unchanged by its coordinates moving together.
+        # Each goes its own number of periods, since a term may not change if its coordinates move together.
         for _ in range(4):
             vector = np.zeros(self._probe.size)
-            vector[axes] = self._probe.rng.integers(1, 33, len(axes)) * self._probe.rng.choice([-1, 1], len(axes))
+            vector[axes] = self._probe.rng.integers(1, 33, len(axes)) * self._probe.rng.choice(
+                [-1, 1], len(axes)
+            )
             if not lines.has_period(self._probe, vector, self._periods[0]):
                 return False
         for axis in axes.tolist():
