@@ -15,6 +15,7 @@ from fastmh.moves._multiscale import Multiscale
 from fastmh.moves._one_particle import OneParticle
 from fastmh.moves._own import OwnMove
 from fastmh.moves.base import Move
+from fastmh.moves.hamiltonian.tuner import learns_from_gradients
 from fastmh.plan import listed_values
 from fastmh.plan.gpu import SWAP_SPACING, chains_on_gpu
 from fastmh.plan.own_states import OwnStates
@@ -35,10 +36,8 @@ MOST_FITTED = 30
 MOST_DIMENSIONS = 4  # of a particle
 # On an H200, two chains a thread were quicker than one at 10 coordinates, and three times slower at 100.
 MOST_IN_PAIRS = 16
-# From this cost of an energy on, in vector operations, scouts and warm-up outweigh Python's part.
-COSTLY = 2000
-# A convex energy's first warm-up is this many times shorter. Regressions are tuned in under 100 steps.
-EASY_WARMUP = 2
+# A convex energy's first warm-up is this many times shorter. Regressions are tuned in under 50 steps.
+EASY_WARMUP = 4
 SCATTERED_STATES = 128
 # An annealing ends this far below the differences between good states, so that it also polishes the best.
 COLDEST = 1e-7
@@ -103,7 +102,7 @@ def plan_function(problem: Problem) -> Plan:
 def _is_costly_and_convex(energy: Energy) -> bool:
     """Such an energy, as of most regressions, needs no scouts, and its moves are soon tuned."""
     compiled = energy.compiled
-    if compiled.recorded is None or energy.cost < COSTLY:
+    if compiled.recorded is None or energy.size <= FEW_COORDINATES or not learns_from_gradients(energy):
         return False
     recording = compiled.recorded.recording
     return is_convex(recording.nodes, recording.outputs[0], recording.data(compiled.user.capture))

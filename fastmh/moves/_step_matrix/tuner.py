@@ -125,8 +125,13 @@ class StepMatrix(Tuner):
     def reshape(self, whitened: list[np.ndarray], growth: np.ndarray, worthwhile: float) -> None:
         """Fit the steps to these states, and multiply them by `growth`. See `shape.reshape` for the rest."""
         factor, correlated = self.memory["factor"], self.memory["correlated"]
-        for index, white in enumerate(whitened):
-            better, correlated[index] = shape.reshape(factor[index], white, correlated[index], worthwhile)
+        fits = [shape.reshape(*each, worthwhile) for each in zip(factor, whitened, correlated, strict=True)]
+        correlated[:] = [each for _, each in fits]
+        self.adopt([each for each, _ in fits], growth)
+
+    def adopt(self, factors: list[np.ndarray], growth: np.ndarray) -> None:
+        factor = self.memory["factor"]
+        for index, better in enumerate(factors):
             if 1 / LARGEST_STEP < np.abs(better).max() * growth[index] < LARGEST_STEP:
                 factor[index] = better * growth[index]
         self._limit()

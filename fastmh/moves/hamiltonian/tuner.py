@@ -10,6 +10,8 @@ from fastmh.core.mover import Mover
 from fastmh.core.tuning import Window, step_factor
 from fastmh.moves._step_matrix import shape
 from fastmh.moves._step_matrix.tuner import StepMatrix, learnable
+from fastmh.moves.hamiltonian.curvature import refitted
+from fastmh.systems.vectors.energy import Energy
 from fastmh.systems.vectors.system import Vectors
 
 # A trajectory's phase in the slowest oscillation. A quarter turn would give an independent state; a little
@@ -26,6 +28,17 @@ GRADIENT_COST = 2.5  # in energies, for a reverse pass over the recorded graph
 # Only a diagonal mass matrix lets a trajectory bounce off a bound. So where bounds are often met, the target
 # must be this many times more elongated before a full one is taken.
 BOUNCING_WORTH = 4.0
+# From this cost on, a run's time goes into its energies, and not into Python's share of the tuning.
+COSTLY = 2000
+# The gradients that a window's shape is learnt from: so many per coordinate, or this share of its own.
+FEWEST_GRADIENTS, GRADIENT_SHARE = 3, 0.04
+
+
+def learns_from_gradients(energy: Energy) -> bool:
+    """Whether it costs more than a full mass matrix does, and has a gradient that no bound makes misleading."""
+    recorded, size = energy.compiled.recorded, energy.size
+    costly = 1 < size <= shape.MOST_CORRELATED and energy.cost >= max(COSTLY, size**2)
+    return costly and not energy.bounded and recorded is not None and recorded.gradient is not None
 
 
 class TrajectoryTuner(StepMatrix):
@@ -69,6 +82,11 @@ class TrajectoryTuner(StepMatrix):
         growth = np.ones_like(old) if self.given else np.minimum(growth, room * old)
 
         widths = self.deviations() * np.sqrt([np.mean(white**2, axis=(0, 1)) for white in whitened])
+        better = self._from_gradients(window) if not forbidden.any() else None
+        if better is not None:
+            whitened = [
+                shape.whiten(*pair, True) for pair in zip(better, window.samples["states"], strict=True)
+            ]
         ideal = np.array([PHASE * shape.longest_axis(white) for white in self.confined(window, whitened)])
         steps = np.minimum(np.minimum(ideal, 3 * old), room * old) / growth
         if self.partner is not None:
@@ -80,13 +98,42 @@ class TrajectoryTuner(StepMatrix):
                 steps = np.where(behind, np.minimum(steps, old / 2), steps)
         most = np.minimum(self.most_steps, 4 * old)
         self.memory["leapfrog_steps"] = np.clip(np.nan_to_num(steps, nan=1.0), 1, most)
-        if not self.given:
+        if better is not None:
+            self.memory["correlated"][:] = True
+            self.adopt(better, growth)
+        elif not self.given:
             # A trajectory's length goes as the target's elongation, and two matrices add to each step.
             worthwhile = 1.5 * (1 + function.size**2 / (GRADIENT_COST * function.cost))
             if function.bounded and np.any(forbidden > MOST_FORBIDDEN / 3 * tried):
                 worthwhile *= BOUNCING_WORTH
             self.reshape(whitened, growth, worthwhile)
         self.publish()
+
+    def _from_gradients(self, window: Window) -> list[np.ndarray] | None:
+        """A step matrix for each temperature, if the gradients at the window's states give one."""
+        system, function, factors = self.system, self.system.function, self.memory["factor"]
+        # A gradient knows nothing of other wells or free directions.
+        if (
+            self.given
+            or not learns_from_gradients(function)
+            or system.wells is not None
+            or self.drifts(window)
+        ):
+            return None
+        size = function.size
+        found = []
+        for factor, states, steps in zip(
+            factors, window.samples["states"], self.memory["leapfrog_steps"], strict=True
+        ):
+            wanted = max(FEWEST_GRADIENTS * size / len(states) + 1, GRADIENT_SHARE * window.steps * steps)
+            states = states[:, :: max(1, int(states.shape[1] / wanted))].reshape(len(states), -1, size)
+            if states[:, 1:].size < 2.2 * size**2:
+                return None
+            slopes = function.gradients_at(states.reshape(-1, size)).reshape(states.shape)
+            if (better := refitted(factor, states, slopes)) is None:
+                return None
+            found.append(better)
+        return found
 
     def describe(self) -> dict[str, Any]:
         tuned = {name: self.memory[name].tolist() for name in ("leapfrog_steps", "correlated")}

@@ -1,5 +1,6 @@
 """A user's target as a compiled energy, with its starts and bounds checked."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -166,3 +167,23 @@ class Energy:
         _evaluate(BatchArgs(states=chosen, energies=found, evaluate=routine, inputs=inputs, output=output))()
         energies[allowed] = found
         return energies
+
+    @functools.cached_property
+    def _differentiate(self) -> tuple[Routine, np.ndarray, np.ndarray]:
+        """A routine for the gradient of a recorded energy, and its input and output as (coordinate, lane)."""
+        recorded, bench = self.compiled.recorded, Bench()
+        assert recorded is not None
+        assert recorded.gradient is not None
+        inputs, output = (bench.scratch((self.size, self.compiled.lanes)) for _ in range(2))
+        routine = self.compiled.program_routine(recorded.gradient, "gradient", [inputs], output, bench)
+        return routine, np.asarray(inputs[0]), np.asarray(output[0])
+
+    def gradients_at(self, states: np.ndarray) -> np.ndarray:
+        """The gradients at (n, size) states."""
+        (routine, inputs, output), found = self._differentiate, np.empty(states.shape)
+        for first in range(0, len(states), lanes := self.compiled.lanes):
+            some = states[first : first + lanes]
+            inputs[:, : len(some)] = some.T
+            routine()
+            found[first : first + lanes] = output.T[: len(some)]
+        return found
