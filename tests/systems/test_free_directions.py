@@ -2,6 +2,8 @@
 
 import pickle
 
+import warnings
+
 import numpy as np
 import pytest
 from scipy import integrate, special
@@ -232,3 +234,16 @@ def test_a_runaway_from_whole_numbers_points_to_values_and_keeps_its_store(tmp_p
 )
 def test_a_long_way_is_no_runaway(energy, bounds):
     assert sample(energy, 1.0, bounds=bounds, draws=1000, thin=20).finished
+
+
+@pytest.mark.parametrize("trapped", [[], [200]])
+def test_a_lattice_of_angles_is_periodic_except_where_it_is_trapped(trapped):
+    def energy(a):
+        return -np.sum(np.cos(a - np.roll(a, 1))) / 9 + np.sum(a[trapped] ** 2)
+
+    options = {"draws": 20, "thin": 20, "warmup": 0, "chains": 1, "rng": 1}
+    with warnings.catch_warnings(action="ignore"):
+        result = fastmh.sample(energy, np.zeros(300), move=fastmh.moves.SingleSite(), **options)
+    periodic = [each for each in result._about.free if each["period"]]
+    assert {each["coordinates"][0] for each in periodic} == set(range(300)) - set(trapped)
+    np.testing.assert_allclose([each["period"] for each in periodic], 2 * np.pi)

@@ -20,6 +20,9 @@ PHASE = 0.57 * math.pi
 # The chance that Metropolis's rule would accept, which is what the step size is tuned by under either rule.
 # These are a little above the optima for many independent coordinates, 0.65 and 0.57, which is more robust.
 HAMILTONIAN_CHANCE, LANGEVIN_CHANCE = 0.8, 0.6
+# If over STIFF of the trajectories still diverge in windows this long, some region is much stiffer than the rest,
+# as where a Gaussian process is large. Chains would stick there, so a costly energy gets shorter steps.
+SETTLED_WINDOW, STIFF, CAUTIOUS_CHANCE = 64, 1e-4, 0.9
 # The fraction of trajectories that may end in a forbidden state before they are shortened.
 MOST_FORBIDDEN = 0.3
 # One trajectory in SMOOTH_EVERY takes small steps, or one in ROUGH_EVERY if over ROUGH of the rest diverge.
@@ -75,6 +78,8 @@ class TrajectoryTuner(StepMatrix):
         old, whitened, function = self.memory["leapfrog_steps"], self.whitened(window), self.system.function
         # The error in the energy goes as the square of the step, where a random walk's goes as the step.
         wanted = np.where(old > 1, HAMILTONIAN_CHANCE, LANGEVIN_CHANCE)
+        if window.steps >= SETTLED_WINDOW and learns_from_gradients(function):
+            wanted = np.where(self.memory["diverged"] > STIFF, CAUTIOUS_CHANCE, wanted)
         growth = step_factor(chance, tried - forbidden, wanted, Rule.METROPOLIS)
         growth = np.where(growth > 0.1, np.sqrt(growth), growth)
         # How much longer a trajectory could be before too many ended in forbidden states.
