@@ -1,7 +1,6 @@
 """Energies that are flat or periodic in some direction, and those that let chains run off."""
 
 import pickle
-
 import warnings
 
 import numpy as np

@@ -20,8 +20,8 @@ PHASE = 0.57 * math.pi
 # The chance that Metropolis's rule would accept, which is what the step size is tuned by under either rule.
 # These are a little above the optima for many independent coordinates, 0.65 and 0.57, which is more robust.
 HAMILTONIAN_CHANCE, LANGEVIN_CHANCE = 0.8, 0.6
-# If over STIFF of the trajectories still diverge in windows this long, some region is much stiffer than the rest,
-# as where a Gaussian process is large. Chains would stick there, so a costly energy gets shorter steps.
+# If over STIFF of the trajectories still diverge in windows this long, some region is much stiffer than the
+# rest, as where a Gaussian process is large. Chains would stick there, so a costly energy gets shorter steps.
 SETTLED_WINDOW, STIFF, CAUTIOUS_CHANCE = 64, 1e-4, 0.9
 # The fraction of trajectories that may end in a forbidden state before they are shortened.
 MOST_FORBIDDEN = 0.3
@@ -38,7 +38,7 @@ FEWEST_GRADIENTS, GRADIENT_SHARE = 3, 0.04
 
 
 def learns_from_gradients(energy: Energy) -> bool:
-    """Whether it costs more than a full mass matrix does, and has a gradient that no bound makes misleading."""
+    """Whether it costs more than a full mass matrix does, and has a gradient and no bounds."""
     recorded, size = energy.compiled.recorded, energy.size
     costly = 1 < size <= shape.MOST_CORRELATED and energy.cost >= max(COSTLY, size**2)
     return costly and not energy.bounded and recorded is not None and recorded.gradient is not None
