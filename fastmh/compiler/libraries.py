@@ -105,7 +105,8 @@ BUILTINS: dict[str, Any] = {
 
 
 def _holds_scalars(values: list[Any]) -> bool:
-    return any(type(each) in (Symbol, Complex) and not each.shape for each in values)
+    single = not any(getattr(each, "shape", ()) or type(each) in (list, tuple) for each in values)
+    return single and any(type(each) in (Symbol, Complex) for each in values)
 
 
 def _call_numpy(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
@@ -114,7 +115,14 @@ def _call_numpy(function: Callable[..., Any], *args: Any, **keywords: Any) -> An
         convert(np.asarray, arg) if type(arg) is list and _holds_scalars(arg) else adopt(arg) for arg in args
     ]
     made = function(*inner, **keywords)
-    return adopt(made) if any(made is each for each in inner) else roomy(made)
+    if type(made) is not np.ndarray:
+        return roomy(made)
+    # The function may go on to store symbols in it, which an array that it is a view of could not show.
+    return (
+        adopt(made)
+        if any(np.may_share_memory(made, each) for each in inner if type(each) is np.ndarray)
+        else roomy(np.array(made))
+    )
 
 
 def symbolic_version(value: Any) -> Any:

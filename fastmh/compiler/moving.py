@@ -60,8 +60,10 @@ def convert(function: Callable[..., Any], values: Any, dtype: Any = None, **keyw
     return astype(array, dtype)
 
 
-def astype(array: Any, dtype: Any, *args: Any, **keywords: Any) -> Any:
+def astype(array: Any, dtype: Any, *args: Any, copy: bool = True, **keywords: Any) -> Any:
     array = as_symbols(array)
+    if np.dtype(dtype) == array.dtype and not copy:
+        return adopt(array)
     if np.dtype(dtype) in (float, object):
         return adopt(array.as_floats().__copy__())
     if np.dtype(dtype) == complex:

@@ -76,6 +76,7 @@ UFUNCS: dict[str, Callable[..., Any]] = {name: _operation(name) for name in OPER
     "bitwise_and": operator.and_,
     "bitwise_or": operator.or_,
     "bitwise_xor": operator.xor,
+    "logical_xor": lambda x, y: (x != 0) ^ (y != 0),
     "invert": operator.invert,
     "minimum": _extreme("minimum", "logical_and"),
     "maximum": _extreme("maximum", "logical_or"),
@@ -160,7 +161,13 @@ def _array_ufunc(
         if out is not None and "where" in keywords:
             keywords["out"] = numbers(out)
         return _put(_of_numbers(getattr(ufunc, method), inputs, keywords), out and out[0])
-    if keywords.pop("dtype", None) not in (None, float, object) or keywords.pop("where", True) is not True:
+    keywords.pop("subok", None)
+    if ufunc is np.add and method == "reduce" and "where" in keywords:
+        inputs = (np.where(keywords.pop("where"), inputs[0], 0.0),)
+    if (
+        np.dtype(keywords.pop("dtype", None)) not in (float, object)
+        or keywords.pop("where", True) is not True
+    ):
         raise NotRecordable(f"it calls {ufunc.__name__} with a dtype or a mask")
     if ufunc.__name__ in _PRODUCTS:
         return _put(_PRODUCTS[ufunc.__name__](*inputs, **keywords), out and out[0])
@@ -171,6 +178,8 @@ def _array_ufunc(
 
 def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     x = as_symbols(x)
+    if ord == math.inf and (isinstance(axis, int) or x.ndim == 1):
+        return np.max(abs(x), axis=axis, keepdims=keepdims)
     if ord not in (None, "fro") and (
         ord not in (1, 2) or (axis is None and x.ndim > 1) or isinstance(axis, tuple)
     ):
@@ -179,9 +188,9 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
     return total if ord == 1 else np.sqrt(total)
 
 
-def _mean(x: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+def _mean(x: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False) -> Any:
     x = as_symbols(x)
-    total = np.add.reduce(x, axis=axis, keepdims=keepdims)
+    total = np.add.reduce(x, axis=axis, dtype=dtype, keepdims=keepdims)
     return total / (x.size // np.size(total))
 
 
@@ -292,9 +301,11 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     **{function: _reduction(ufunc) for function, ufunc in _REDUCTIONS.items()},
     np.cumsum: _running(np.add),
     np.cumprod: _running(np.multiply),
-    np.trace: lambda x, *args, **keywords: np.sum(np.diagonal(x, *args, **keywords), -1),
+    np.trace: lambda x, *args, dtype=None, **keywords: np.sum(np.diagonal(x, *args, **keywords), -1, dtype),
     np.outer: lambda x, y: np.multiply.outer(np.ravel(x), np.ravel(y)),
     np.linalg.norm: _norm,
+    np.linalg.vector_norm: lambda x, axis=None, keepdims=False: _norm(x, None, axis, keepdims),
+    np.count_nonzero: lambda x, axis=None, keepdims=False: np.sum(x != 0, axis, keepdims=keepdims),
     np.mean: _mean,
     np.var: _variance,
     np.std: lambda *args, **keywords: np.sqrt(_variance(*args, **keywords)),
@@ -432,6 +443,10 @@ def _attribute(array: Symbols, name: str) -> Any:
         return MethodType(_ARRAY_METHODS[name], array)
     if name in ("T", "mT", "real", "imag"):
         return array.like(getattr(array.cells, name))
+    if name == "view":
+        return lambda: array[...]
+    if name == "strides" and array.cells.flags.c_contiguous:  # and so those of its array of objects
+        return array.cells.strides
     if name == "flat":
         return _flat(array)
     if name.startswith("_") or array.is_symbolic:

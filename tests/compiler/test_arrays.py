@@ -283,6 +283,36 @@ def test_random_programs(steps, shape, lanes):
     assert_right(energy, shape, lanes)
 
 
+def through_views(x):
+    grid = np.linspace(0, 1, len(x))
+    grid *= x[0]
+    for index, same in enumerate(
+        [np.asarray(x), np.array(x), x.ravel(), x.flatten(), x.astype(float, copy=False)]
+    ):
+        same[index] = index
+    return x + grid
+
+
+IDIOMS = [
+    through_views,
+    lambda x: np.hstack([x, x[0], np.r_[0, x], np.append(x, 1), np.kron(x[:2], x), np.gradient(x)]),
+    lambda x: [np.sum(x, dtype=float, where=x > 0), np.count_nonzero(x > 0), np.linalg.norm(x, np.inf)],
+    lambda x: [np.sum(x[:0]), np.prod(x[:0]), x[:0] @ x[:0], np.average(x, weights=1 + x**2), np.ptp(x)],
+    lambda x: np.select([x > 0, x < -1], [x, -x]) + np.logical_xor(x > 0, x > 1) + np.full(len(x), x[1]),
+    lambda x: linalg.toeplitz(x) + linalg.circulant(x) + np.tensordot(np.outer(x, x), np.diag(x), 1),
+]
+
+
+@pytest.mark.parametrize("size", [5, 33])
+def test_numpy_idioms_on_short_and_long_arrays(size):
+    def together(x):
+        return np.concatenate([np.ravel(np.array(idiom(x.copy()))) for idiom in IDIOMS])
+
+    states = RNG.normal(size=(8, size))
+    found = values(compile_by("recorded", together, states[0]), states)
+    np.testing.assert_allclose(found, in_python(together, states), 1e-12, 1e-12)
+
+
 def test_an_array_of_results():
     states = RNG.normal(size=(8, 60))
     for function in (assigned, lambda x: x, lambda x: x > 0, lambda x: np.ones(40)):
