@@ -4,9 +4,9 @@
 chooses the first of three routes on which the function gives what it does in Python:
 
 recorded
-    The function runs once on symbols (`trace`, `symbolic`, `libraries`, `branches`), which leaves a `graph`
-    of `operations`. `precision` simplifies that, `loops` finds its loops, and `codegen` writes vector code
-    for its value, its gradient, or the `terms` of one coordinate.
+    The function runs once on symbols and `arrays` of them (`trace`, `symbolic`, `libraries`, `branches`),
+    which leaves a `graph` of `operations`. `precision` simplifies that, `statements` and `loops` find its
+    loops, and `codegen` writes vector code for its value, its gradient, or the `terms` of one coordinate.
 numba
     numba compiles it (`fallback`), to be called for one lane at a time.
 python

@@ -16,7 +16,7 @@ from fastmh.compiler.matrices import Matrix
 from fastmh.compiler.operations import add_all
 from fastmh.compiler.statements import Effect
 from fastmh.compiler.templates import CONSTANT, SLOT, backward, forward, selects, sources_of
-from fastmh.simd.value import Value
+from fastmh.simd.value import Value, llvm_type
 from fastmh.simd.vector import Memory
 
 # Short terms are summed several at a time, so that each addition need not wait for the last.
@@ -53,13 +53,19 @@ def _constants(program: Program, data: np.ndarray, lanes: int) -> np.ndarray:
 
 
 class _Emitter(Loops):
-    def __init__(self, program: Program, lanes: int, builder: Any, arrays: Sequence[Any]) -> None:
+    def __init__(
+        self, program: Program, lanes: int, builder: Any, arrays: Sequence[Any], dtypes: Sequence[Any]
+    ) -> None:
         super().__init__(builder, lanes)
         self.program = program
         self.indices = Memory(builder, builder.bitcast(arrays[0], ir.IntType(32).as_pointer()), np.int32)
-        self.constants, self.slots, self.adjoints, self.work, self.output, *self.inputs = (
-            Memory(builder, each, float) for each in arrays[1:]
+        self.constants, self.slots, self.adjoints, self.work, self.output = (
+            Memory(builder, each, float) for each in arrays[1:6]
         )
+        self.inputs = [
+            Memory(builder, builder.bitcast(each, llvm_type(dtype).as_pointer()), dtype)
+            for each, dtype in zip(arrays[6:], dtypes, strict=True)
+        ]
 
     def at(self, column: Column, k: "int | Value") -> Value:
         index = self.integer(k) * column.stride + column.start
@@ -73,7 +79,9 @@ class _Emitter(Loops):
         leaves = [
             self.constants.load(self.at(column, k), 1).splat(self.lanes)
             if source == CONSTANT
-            else self.get(self.slots if source == SLOT else self.inputs[source], self.at(column, k))
+            else self.get(self.slots if source == SLOT else self.inputs[source], self.at(column, k)).astype(
+                float
+            )
             for source, column in zip(sources_of(run.template), run.leaves, strict=True)
         ]
         return forward(run.template, leaves, lone=self.lanes == 1 and run.count == 1)
@@ -171,7 +179,7 @@ class _Emitter(Loops):
 
 
 def _compile(
-    program: Program, lanes: int, arrays: int, body: Callable[[_Emitter, Value], None]
+    program: Program, lanes: int, arrays: int, dtypes: Sequence[Any], body: Callable[[_Emitter, Value], None]
 ) -> machine.ObjectCode:
     module, pointer = ir.Module(), ir.DoubleType().as_pointer()
     inner = ir.Function(module, ir.FunctionType(ir.VoidType(), [WORD] + [pointer] * arrays), "body")
@@ -179,7 +187,7 @@ def _compile(
     for argument in inner.args[1:]:
         argument.add_attribute("noalias")
     builder = _Builder(inner.append_basic_block())
-    body(_Emitter(program, lanes, builder, inner.args[1:]), Value(builder, inner.args[0], np.int64))
+    body(_Emitter(program, lanes, builder, inner.args[1:], dtypes), Value(builder, inner.args[0], np.int64))
     builder.ret_void()
 
     # numba's calling convention: a status is returned, and the result and exception go through pointers.
@@ -224,6 +232,7 @@ def routine_for(
             *inputs,
         )
     ]
-    key = f"{what}:{program.key}:{lanes}:{size}:{len(inputs)}"
-    code = machine.address_of(key, lambda: _compile(program, lanes, len(entries), bodies[what]))
+    dtypes = [array.dtype.str for array in inputs]
+    key = f"{what}:{program.key}:{lanes}:{size}:{dtypes}"
+    code = machine.address_of(key, lambda: _compile(program, lanes, len(entries), dtypes, bodies[what]))
     return Routine(code, Entry(entry(0).reader, [each.words[0] for each in entries], entries))

@@ -26,6 +26,7 @@ from fastmh.inputs import require_unmasked
 from fastmh.simd.vector import for_gpu
 
 MOST_NODES = 250_000  # a larger graph takes too long to record, and the function goes to numba
+LARGEST_AS_FLOAT = 2**13  # for integers in a state, so that a float holds even their fourth powers
 # A scout's `while` may go round this many times as often as one near the start, which counts as at least 30.
 FEWEST_LAPS, SPARE_LAPS, ENDLESS = 30, 30, 2**62
 
@@ -86,7 +87,12 @@ class Compiled:
         self.shape = () if is_number else self._first.shape
         check(np.zeros(self.shape))
         self.route: Route = "numba"  # while the routes are tried
-        self.route = choose_route(self.user, self._agrees, lambda: self._why_not_recorded(most_nodes))
+        self.route = choose_route(
+            self.user,
+            self._agrees,
+            lambda: self._why_not_recorded(most_nodes),
+            lambda: self._records_integers(most_nodes),
+        )
         if self.route == "python":
             self.user.use_own_dispatchers()
 
@@ -168,7 +174,14 @@ class Compiled:
                 return False
         return True
 
-    def _why_not_recorded(self, most_nodes: int) -> Reason | None:
+    def _records_integers(self, most_nodes: int) -> bool:
+        """Whether a function of integers gives the same when recorded on floats, which hold them exactly."""
+        kinds = {np.asarray(each).dtype.kind for each in self._examples[0]}
+        small = all(largest(np.asarray(each)) < LARGEST_AS_FLOAT for each in self._examples[0])
+        suits = "i" in kinds and "b" not in kinds and small and len(self._cases) > 1 and not self.defers
+        return suits and self._why_not_recorded(most_nodes, "if") is None
+
+    def _why_not_recorded(self, most_nodes: int, kinds: str = "f") -> Reason | None:
         def agrees(recorded: Recorded) -> bool:
             self.recorded, self.defers = recorded, False
             if recorded.recording.shape != self.shape:
@@ -181,7 +194,7 @@ class Compiled:
 
         reasons: list[Reason] = []
         self.defers = self.user.catching is not None or self.user.capture.integrates
-        if any(np.asarray(each).dtype != float for each in self._examples[0]):
+        if any(np.asarray(each).dtype.kind not in kinds for each in self._examples[0]):
             return Reason("its state holds integers or booleans")
         shapes = tuple(np.shape(each) for each in self._examples[0])
         found = find_recorded(self.user.capture, shapes, most_nodes, agrees)

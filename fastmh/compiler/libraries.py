@@ -16,7 +16,7 @@ from fastmh.compiler.complex import Complex, ComplexType, cmath_version
 from fastmh.compiler.fourier import TRANSFORMS
 from fastmh.compiler.graph import NotRecordable, Symbol, TooLarge, choose
 from fastmh.compiler.linalg import SCIPY_FUNCTIONS
-from fastmh.compiler.moving import CONVERTERS, CREATORS, convert, create, full, numbers, roomy
+from fastmh.compiler.moving import CONVERTERS, CREATORS, convert, create, full, numbers, rearranging, roomy
 from fastmh.compiler.reductions import segment_sums
 from fastmh.compiler.scipy import recording
 from fastmh.compiler.symbolic import ORDERING, UFUNCS, adopt, as_number, as_objects, is_symbolic
@@ -25,7 +25,7 @@ _MATH_NAMES = {"pow": "power", "lgamma": "gammaln", "atan2": "arctan2", "remaind
     f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")
 }
 _MODULES: tuple[str, ...] = ("numpy", "numpy.linalg", "math", "cmath", "numba", "scipy", *recording.MODULES)
-_MODULES += ("numpy.fft", "scipy.fft", "scipy.linalg")
+_MODULES += ("numpy.fft", "numpy.lib", "numpy.lib.stride_tricks", "scipy.fft", "scipy.linalg")
 
 
 def _when_symbolic(plain: Callable[..., Any], symbolic: Callable[..., Any]) -> Callable[..., Any]:
@@ -153,6 +153,11 @@ def symbolic_version(value: Any) -> Any:
         )
     if module.startswith("scipy.fft.") and name in TRANSFORMS:
         return _when_symbolic(value, TRANSFORMS[name])
+    # These reach outside a view by its strides, which a copy of it as objects would not allow.
+    if value is np.lib.stride_tricks.as_strided or (
+        module.startswith("scipy.linalg") and name == "circulant"
+    ):
+        return rearranging(value)
     if value is np.full:
         return _when_symbolic(functools.partial(_call_numpy, value), full)
     if module == "math":

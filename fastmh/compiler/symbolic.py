@@ -445,8 +445,6 @@ def _attribute(array: Symbols, name: str) -> Any:
         return array.like(getattr(array.cells, name))
     if name == "view":
         return lambda: array[...]
-    if name == "strides" and array.cells.flags.c_contiguous:  # and so those of its array of objects
-        return array.cells.strides
     if name == "flat":
         return _flat(array)
     if name.startswith("_") or array.is_symbolic:

@@ -35,6 +35,7 @@ def choose_route(
     user: UserFunction,
     numba_agrees: Callable[[], bool],
     why_not_recorded: Callable[[], Reason | None] | None = None,
+    records_integers: Callable[[], bool] = lambda: False,
 ) -> Route:
     """The fastest route on which the function gives what it does in Python. If that is Python, warn.
 
@@ -64,6 +65,10 @@ def choose_route(
     reason = reason or user.remembered("numba", why_not_numba)
     if reason is None:
         return "numba"
+    # numba's integers are the quicker, but it lacks parts of NumPy, such as Fourier transforms.
+    if not user.obstacle and reason is not DIFFERS and records_integers():
+        user.not_recorded = None
+        return "recorded"
     # numba stops at the first thing that it dislikes, which may be a trifle beside a library's function.
     user.warn_slow(user.not_recorded if user.not_recorded and user.not_recorded.final else reason)
     return "python"

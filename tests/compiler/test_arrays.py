@@ -7,7 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import linalg
 
+import fastmh
+from fastmh import lattices, models
 from fastmh.compiler.capture import Capture
+from fastmh.compiler.compile import Compiled
 from fastmh.compiler.convexity import is_convex
 from fastmh.compiler.trace import record
 from tests.compiler.routes import compile_by, run_program, values
@@ -297,7 +300,13 @@ IDIOMS = [
     through_views,
     lambda x: np.hstack([x, x[0], np.r_[0, x], np.append(x, 1), np.kron(x[:2], x), np.gradient(x)]),
     lambda x: [np.sum(x, dtype=float, where=x > 0), np.count_nonzero(x > 0), np.linalg.norm(x, np.inf)],
-    lambda x: [np.sum(x[:0]), np.prod(x[:0]), x[:0] @ x[:0], np.average(x, weights=1 + x**2), np.ptp(x)],
+    lambda x: [
+        np.sum(x[:0]),
+        np.prod(x[:0]),
+        x[:0] @ x[:0],
+        np.average(x, weights=DATA[0, : len(x)] ** 2),
+        np.ptp(x),
+    ],
     lambda x: np.select([x > 0, x < -1], [x, -x]) + np.logical_xor(x > 0, x > 1) + np.full(len(x), x[1]),
     lambda x: linalg.toeplitz(x) + linalg.circulant(x) + np.tensordot(np.outer(x, x), np.diag(x), 1),
 ]
@@ -372,3 +381,27 @@ def test_a_large_regression_has_a_gradient():
     design, outcome = RNG.normal(size=(3001, 100)) / 9, RNG.random(3001) < 0.5
     recorded = assert_right(lambda b: np.sum(np.logaddexp(0, design @ b) - outcome * (design @ b)), (100,))
     assert len(recorded.recording.nodes) < 20
+
+
+@pytest.mark.filterwarnings("error::fastmh.SlowPathWarning")
+def test_a_structure_factor_of_integer_spins_is_compiled():
+    def structure(s):
+        return np.abs(np.fft.fft2(s)[0, 1:3]) ** 2
+
+    model, options = (
+        models.Ising(lattices.square(6)),
+        {"draws": 5, "warmup": 5, "keep_states": True, "rng": 1},
+    )
+    result = fastmh.sample(model, temperature=3, observables={"structure": structure}, **options)
+    np.testing.assert_allclose(result["structure"][0], list(map(structure, result.states[0])), atol=1e-9)
+
+
+def test_integers_are_not_taken_as_floats_where_that_differs():
+    def cut_off(s):
+        halves = np.zeros_like(s)
+        halves[:] = np.fft.fft(s).real / 2 + 0.25
+        return halves
+
+    examples = [(each,) for each in RNG.integers(5, size=(3, 8))]
+    with pytest.warns(fastmh.SlowPathWarning):
+        assert Compiled("f", cut_off, (), examples, 1).route == "python"
