@@ -17,6 +17,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from fastmh.compiler.complex import Complex
 from fastmh.compiler.graph import NUMBERS, NotRecordable, Symbol, TooLarge, choose
 from fastmh.compiler.picked import Picked
 
@@ -29,6 +30,7 @@ MOST_FORKS = 4  # branches of the kind "other" in one run; each doubles the path
 MOST_EXITS = 16  # that a doubt takes account of; with fewer, Python is only asked more often
 Values = tuple[Any, ...]  # of the variables that an arm or a loop assigns to
 UNSET = object()
+CHANGES_CHOSEN = "it changes an array that a branch on the state chose"
 _CLOSED = contextlib.nullcontext()
 
 
@@ -54,6 +56,11 @@ def _all(conditions: list[Symbol]) -> Symbol:
 
 def _is_array(value: Any) -> bool:
     return bool(getattr(value, "shape", ()))
+
+
+def _contents(array: Any) -> list[bytes]:
+    parts = (array.real, array.imag) if type(array) is Complex else (array,)
+    return [np.asarray(getattr(part, "cells", part)).tobytes() for part in parts]
 
 
 @dataclass
@@ -139,7 +146,12 @@ class Arms:
         # Nodes that Python might have raised on, or None for a `raise`; each with when it is reached.
         self.doubts: list[tuple[int | None, list[Symbol]]] = []
         # In Python a merged array is one of its two sources, so a change to any of the three is not recorded.
-        self._shared: dict[int, Any] = {}
+        self._shared: dict[int, tuple[Any, list[bytes]]] = {}
+
+    def end(self) -> None:
+        """Finish a run. Only now does a change show that was made through a view, or by a library."""
+        if any(_contents(array) != before for array, before in self._shared.values()):
+            raise NotRecordable(CHANGES_CHOSEN)
 
     def refuse(self, site: Site, error: BaseException) -> None:
         if not isinstance(error, Retry | TooLarge):
@@ -189,7 +201,9 @@ class Arms:
         if not numeric or np.shape(yes) != np.shape(no):
             raise NotRecordable("the arms of a branch on the state give values of different kinds or shapes")
         merged = np.where(condition, yes, no)
-        self._shared |= {id(each): each for each in (yes, no, merged) if _is_array(each)}
+        for each in (yes, no, merged):
+            if _is_array(each) and id(each) not in self._shared:
+                self._shared[id(each)] = each, _contents(each)
         return merged
 
     def either(self, site: Site, test: Any, yes: Callable[[], Any], no: Callable[[], Any]) -> Any:
@@ -266,7 +280,7 @@ class Arms:
     def stored_in(self, target: Any) -> Any:
         """What `target[index] = value` stores in."""
         if id(target) in self._shared:
-            raise NotRecordable("it changes an array that a branch on the state chose")
+            raise NotRecordable(CHANGES_CHOSEN)
         return _Guarded(self, target, _all(self._conditions(self.scopes))) if self._is_guarded() else target
 
     def update(self, name: str, target: Any, operand: Any) -> Any:

@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
+import numpy as np
+
 from fastmh.compiler.arms import NAME, Arms, Retry
 from fastmh.compiler.bytecode import MUTATORS, usage_of
 from fastmh.compiler.capture import Part
@@ -283,7 +285,9 @@ class _Rewriter(ast.NodeTransformer):
                 test = terms.generators[-1].ifs.pop()
                 terms.elt = ast.copy_location(ast.IfExp(test, terms.elt, ast.Constant(0)), test)
         self.generic_visit(node)
-        if name in MUTATORS or any(keyword.arg == "out" for keyword in node.keywords):
+        # A ufunc's `out` may also follow its inputs, without a name.
+        has_output = len(node.args) > getattr(vars(np).get(name or ""), "nin", len(node.args))
+        if name in MUTATORS or has_output or any(keyword.arg == "out" for keyword in node.keywords):
             node.func = _call("changing", node, node.func)
         return node
 

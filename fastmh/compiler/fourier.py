@@ -31,6 +31,9 @@ def _direct(z: Any) -> Any:
     roots = _roots(np.outer(*[np.arange(length)] * 2), length)
     matrix = np.block([[roots.real, roots.imag], [-roots.imag, roots.real]])
     both = matmul(np.concatenate(parts(z), -1), matrix) if is_complex(z) else matmul(z, matrix[:length])
+    if not is_complex(z):
+        # These vanish, and the sign of a zero would turn an angle of pi into -pi.
+        both[..., length + np.flatnonzero(2 * np.arange(length) % length == 0)] = 0.0
     return Complex(both[..., :length], both[..., length:])
 
 

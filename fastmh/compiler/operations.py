@@ -79,6 +79,11 @@ def _logaddexp_adjoints(g: Value, r: Value, x: Value, y: Value) -> tuple[Value, 
     return select(x > y, larger, larger * ratio), select(x > y, larger * ratio, larger)
 
 
+def _over(top: Any, length: Value) -> Value:
+    """A length has no slope where it vanishes, as each point's distance from itself does. Zero serves."""
+    return select(length == 0.0, 0.0, top / length)
+
+
 def _erf_slope(x: Value) -> Value:
     return e.exp(-(x * x)) * (2 / math.sqrt(math.pi))
 
@@ -102,10 +107,12 @@ OPERATIONS: dict[str, Operation] = {
     "remainder": Operation(e.remainder, lambda g, r, x, y: (g, -g * e.floor(x / y))),
     "nearest_remainder": Operation(_in_libm("remainder"), lambda g, r, x, y: (g, -g * e.rint(x / y))),
     "power": Operation(e.power, _power_adjoints),
-    "hypot": Operation(e.hypot, lambda g, r, x, y: (g * x / r, g * y / r)),
-    "arctan2": Operation(e.arctan2, lambda g, r, y, x: (g * x / (x * x + y * y), -g * y / (x * x + y * y))),
+    "hypot": Operation(e.hypot, lambda g, r, x, y: (_over(g, r) * x, _over(g, r) * y)),
+    "arctan2": Operation(
+        e.arctan2, lambda g, r, y, x: (_over(g * x, x * x + y * y), _over(-g * y, x * x + y * y))
+    ),
     "logaddexp": Operation(e.logaddexp, _logaddexp_adjoints),
-    "sqrt": _unary(e.sqrt, lambda r, x: 0.5 / r),
+    "sqrt": _unary(e.sqrt, lambda r, x: _over(0.5, r)),
     "exp": _unary(e.exp, lambda r, x: r),
     "expm1": _unary(e.expm1, lambda r, x: r + 1.0),
     "log": Operation(e.log, lambda g, r, x: (g / x,)),

@@ -123,6 +123,7 @@ def _record(
             _leaves(graph, ("inputs", array, math.prod(shape)), shape) for array, shape in enumerate(shapes)
         )
         result = as_symbols(Clone(capture, leaf, make_function)(*map(adopt, inputs)))
+        arms.end()
         defers |= bool(arms.doubts)
         return as_symbols(result + alarm(graph, arms)) if arms.doubts else result
 

@@ -405,3 +405,19 @@ def test_integers_are_not_taken_as_floats_where_that_differs():
     examples = [(each,) for each in RNG.integers(5, size=(3, 8))]
     with pytest.warns(fastmh.SlowPathWarning):
         assert Compiled("f", cut_off, (), examples, 1).route == "python"
+
+
+@pytest.mark.parametrize("count", [3, 20])
+def test_a_distance_of_zero_leaves_the_gradient_finite(count):
+    def energy(x):
+        gaps = x[:, None] - x
+        z = gaps[..., 0] + 1j * gaps[..., 1]
+        return np.sum(np.exp(-np.linalg.norm(gaps, axis=-1)) + abs(z) * np.cos(np.angle(z)) ** 2)
+
+    assert_right(energy, (count, 2))
+
+
+def test_real_fourier_coefficients_that_are_negative_have_the_angle_pi():
+    states = -np.random.default_rng(0).uniform(size=(8, 6))
+    compiled = compile_by("recorded", lambda x: np.angle(np.fft.rfft(x)[0]), -states[0])
+    np.testing.assert_allclose(values(compiled, states), np.pi)

@@ -180,6 +180,28 @@ def changes_what_it_chose(x):
     return total
 
 
+def changes_a_view_of_what_it_chose(x):
+    first, second = 2 * x, 3 * x
+    row = (first if x[0, 0] > 1.5 else second)[1]
+    row *= 2
+    return np.sum(first * x)
+
+
+def changes_a_source_by_a_library(x):
+    first, second = 2j * x, 3j * x
+    chosen = first if x[0, 0] > 1.5 else second
+    np.multiply(first, 2, out=first)
+    return np.sum(chosen.imag)
+
+
+def gives_an_output_by_position(x):
+    y = 2 * x
+    for i in range(3):
+        if x[i, 0] > 1.5:
+            y = np.multiply(y, 2, y)
+    return np.sum(y)
+
+
 def breaks_after_skipping(x):
     total = 0
     for i in range(4):
@@ -224,7 +246,17 @@ def yields(x):
 
 @pytest.mark.parametrize(
     "function",
-    [appends, changes_what_it_chose, breaks_after_skipping, counts_outside, chooses_an_index, yields],
+    [
+        appends,
+        changes_what_it_chose,
+        breaks_after_skipping,
+        counts_outside,
+        chooses_an_index,
+        yields,
+        changes_a_view_of_what_it_chose,
+        changes_a_source_by_a_library,
+        gives_an_output_by_position,
+    ],
 )
 def test_what_selects_cannot_express_is_recorded_path_by_path(function):
     found = values(compile_by("recorded", function, STATES[0]), STATES)
