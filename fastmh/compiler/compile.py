@@ -179,7 +179,10 @@ class Compiled:
         kinds = {np.asarray(each).dtype.kind for each in self._examples[0]}
         small = all(largest(np.asarray(each)) < LARGEST_AS_FLOAT for each in self._examples[0])
         suits = "i" in kinds and "b" not in kinds and small and len(self._cases) > 1 and not self.defers
-        return suits and self._why_not_recorded(most_nodes, "if") is None
+        reason = self._why_not_recorded(most_nodes, "if") if suits else None
+        if reason and for_gpu():
+            self.user.not_recorded = reason  # There the integers themselves are no obstacle.
+        return suits and reason is None
 
     def _why_not_recorded(self, most_nodes: int, kinds: str = "f") -> Reason | None:
         def agrees(recorded: Recorded) -> bool:

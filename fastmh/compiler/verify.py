@@ -55,6 +55,9 @@ def choose_route(
         if user.not_recorded is None:
             return "recorded"
     if for_gpu():
+        if not user.obstacle and records_integers():
+            user.not_recorded = None
+            return "recorded"
         raise ValueError(
             f"{user.name} cannot run on a GPU, which takes only functions that can be recorded: "
             f'{user.not_recorded}. Rewrite it, or use device="cpu"'

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastmh.backend.routine import Routine
 from fastmh.backend.table import Blocked
-from fastmh.compiler.compile import Compiled, as_given
+from fastmh.compiler.compile import MOST_NODES, Compiled, as_given
 from fastmh.compiler.user import args_for
 from fastmh.compiler.verify import require_same_value
 from fastmh.core.every_block import on_every_block
@@ -155,7 +155,7 @@ class System:
             args_for(function, len(states), self.problem.args),
             [real, *self.other_examples(real)],
             self.lanes,
-            most_nodes=OBSERVABLE_NODES,
+            most_nodes=MOST_NODES if self.problem.card else OBSERVABLE_NODES,
             dtypes=[array.dtype for array in states],
         )
         routine, output = compiled.bind(states, self.fields, self.live, only_strict=self.problem.shown > 0)

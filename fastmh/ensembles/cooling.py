@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fastmh.backend.args import Args, Array, Static
+from fastmh.backend.args import Args, Array
 from fastmh.backend.in_turn import in_turn
 from fastmh.backend.kernel import call, kernel
 from fastmh.backend.routine import Routine
@@ -24,18 +24,18 @@ class KeepArgs(Args):
     state: Array  # as bytes, padded to whole vectors
     kept: Array
     improved: Array  # a flag for each lane
-    mask: Array  # room for a flag for each byte of a row of lanes
+    masks: Array  # (part, byte): room for a flag for each byte of a row of lanes
     item_shift: int  # log2 of the bytes in an element
-    parts: Static[int]
 
 
 @kernel
 def _keep(args: KeepArgs, part: int) -> None:
     """Copy one part of the lanes that have improved. Working on bytes serves every type."""
-    for byte in range(args.mask.size):
-        args.mask[byte] = args.improved[(byte >> args.item_shift) & (args.improved.size - 1)]
-    for i in range(part * vector_bytes(), args.state.size, args.parts * vector_bytes()):
-        improved = load(args.mask, i & (args.mask.size - 1)) != 0
+    mask, parts = args.masks[part], args.masks.shape[0]
+    for byte in range(mask.size):
+        mask[byte] = args.improved[(byte >> args.item_shift) & (args.improved.size - 1)]
+    for i in range(part * vector_bytes(), args.state.size, parts * vector_bytes()):
+        improved = load(mask, i & (mask.size - 1)) != 0
         store(args.kept, i, select(improved, load(args.state, i), load(args.kept, i)))
 
 
@@ -65,6 +65,18 @@ def _as_bytes(array: Blocked) -> np.ndarray:
     return array.reshape(len(array), -1).view(np.uint8)
 
 
+def _keeping(system: System, name: str, state: Blocked, improved: Blocked) -> Routine:
+    fields, parts = system.fields, copying_parts(system.slots, state[0].nbytes // vector_bytes())
+    args = KeepArgs(
+        state=_as_bytes(state),
+        kept=_as_bytes(fields.add(LOWEST + name, state.shape[1:], state.dtype)),
+        improved=improved,
+        masks=fields.scratch((parts, max(vector_bytes(), system.lanes * state.itemsize)), np.uint8),
+        item_shift=state.itemsize.bit_length() - 1,
+    )
+    return in_parts(fields, Team(), _keep(args), parts, once=True)
+
+
 class Cooling(Event):
     """The lowest states seen are in the arrays named LOWEST + the name of each STATE array.
 
@@ -79,18 +91,7 @@ class Cooling(Event):
             fields.add("lowest energy", (system.lanes,)),
             fields.scratch((system.lanes,), np.uint8),
         )
-        keep = [
-            KeepArgs(
-                state=_as_bytes(state),
-                kept=_as_bytes(fields.add(LOWEST + name, state.shape[1:], state.dtype)),
-                improved=improved,
-                mask=fields.scratch((max(vector_bytes(), system.lanes * state.itemsize),), np.uint8),
-                item_shift=state.itemsize.bit_length() - 1,
-                parts=copying_parts(system.slots, state[0].nbytes // vector_bytes()),
-            )
-            for name, state in self._kept.items()
-        ]
-        keep_all = in_turn([in_parts(fields, Team(), _keep(each), each.parts, once=True) for each in keep])
+        keep_all = in_turn([_keeping(system, name, state, improved) for name, state in self._kept.items()])
         # A GPU's thread cannot start others, so there a large copy is launched after every step.
         args = CoolArgs(
             keep=None if keep_all.spread else keep_all,

@@ -7,7 +7,6 @@ import numpy as np
 
 from fastmh.backend.cuda.card import Card
 from fastmh.backend.cuda.memory import Use, allocation_of
-from fastmh.backend.in_turn import in_turn
 from fastmh.backend.routine import Routine
 from fastmh.backend.table import Blocked
 from fastmh.core.events import NEVER, Event
@@ -21,7 +20,6 @@ class CardLoop:
     def __init__(self, simulation: Simulation, events: list[Event], card: Card) -> None:
         self.simulation, self.events, self.functions = simulation, events, simulation.system.functions
         self._card, self._abandoned = card, False
-        self._prepare = {event: [in_turn(event.prepare)] if event.prepare else [] for event in events}
         self._programs: dict[Routine, Callable[[int], None]] = {}
         self._chosen: Any = None
         self._in_one_launch: Callable[[int], None] | None = None
@@ -37,7 +35,7 @@ class CardLoop:
             self._in_one_launch, self._chosen = self._card.program(self._moves, 1, self._uses()), chosen
         for event in self.events:
             if event.period < NEVER:
-                self._link([*self._prepare[event], event.routine])
+                self._link([*event.prepare, event.routine])
 
     def _uses(self) -> dict[Any, Use]:
         fields, problem, system = self.simulation.fields, self.simulation.problem, self.simulation.system
@@ -78,7 +76,7 @@ class CardLoop:
                 self._steps(stop - step)
                 step = stop
                 for event in (event for event, at in zip(self.events, due, strict=True) if at == stop):
-                    self._launch(self._prepare[event], 0)
+                    self._launch(event.prepare, 0)
                     self._launch([event.routine], step)
         finally:
             self._wait()

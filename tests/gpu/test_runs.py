@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import math
 import signal
 
 import dimod
@@ -88,6 +89,38 @@ def test_spins_of_the_users_own_with_an_observable():
     )
     assert_agrees(result.estimate("c"), 0.44638997, cap=0.03)  # I1(1) / I0(1)
     assert_agrees(result.estimate("energy"), -600 * 0.44638997)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [models.Ising(lattices.square(5)), models.Potts(lattices.square(5), 3), LARGE["graph"]],
+    ids=["bits", "sites", "graph"],
+)
+def test_observables_of_whole_spins_whose_partners_are_in_other_blocks(model):
+    def own(s):
+        return [abs(s.sum()) // 2, np.mean(s * np.roll(s, 1, 0)), np.sum(s == 1)]
+
+    result = on_gpu(
+        target=model,
+        temperature=fastmh.Tempering([2.0, 2.1, 2.2]),
+        observables={"own": own},
+        pair_observables={"q": lambda a, b: np.sum(a == b)},
+        **{"chains": 6, "draws": 20, "warmup": 0, "keep_states": True, "rng": 1},
+    )
+    states = result.states.reshape(3, 6, 20, -1).astype(int)
+    expected = [own(each) for each in states.reshape(-1, *model.state_shape)]
+    np.testing.assert_allclose(result["own"].reshape(-1, 3), expected, atol=1e-15)
+    np.testing.assert_array_equal(result["q"], np.sum(states[:, ::2] == states[:, 1::2], -1))
+
+
+def test_listed_integers():
+    def energy(s):
+        return 0.7 * s[0] * s[1] * s[2] + 0.3 * np.sum(s**2)
+
+    move = moves.SingleSite(values=[-1, 0, 2])
+    result = on_gpu(target=energy, start=[0, 0, 0], move=move, chains=16, draws=2000, rng=1)
+    energies = np.array([energy(np.array(s)) for s in itertools.product([-1, 0, 2], repeat=3)])
+    assert_agrees(result.estimate("energy"), np.average(energies, weights=np.exp(-energies)), cap=0.03)
 
 
 def test_functions_of_the_c_library():
@@ -226,6 +259,42 @@ class Faulty(moves.Move):
 def test_a_kernels_own_exception_reaches_the_user():
     with pytest.raises(ValueError, match="log_ratio is NaN"):
         on_gpu(**WALK, move=Faulty(), draws=5, warmup=0)
+
+
+class Shift(moves.Move):
+    """It proposes x + function(x), for the first lane's x."""
+
+    runs_on_gpu = True
+
+    def __init__(self, function):
+        self.function = function
+
+    def on_vectors(self, system, mover):
+        function = inline(self.function)
+
+        @inline
+        def propose(move, x, y, streams):
+            y[0] = y[1] = x[0] + function(x[0])
+            return splat(np.inf), streams
+
+        return system.whole_state(mover, propose, Args())
+
+
+SHIFTED = {"target": lambda x: x * x, "start": 0.7, "chains": 4, "draws": 1, "warmup": 0, "rng": 1}
+
+
+def test_a_moves_own_arithmetic_is_exact(kernels):
+    def function(x):
+        return x * 1e17 % 0.3 + 3.0**x + math.erf(x)
+
+    np.testing.assert_allclose(on_gpu(**SHIFTED, move=Shift(function)).final, 0.7 + function(0.7), rtol=1e-14)
+    assert any("our_fmod" in path.read_text() for path in kernels.iterdir())
+
+
+@pytest.mark.parametrize("function", [lambda x: np.sin(np.float32(x)), lambda x: math.ldexp(x, 2)])
+def test_what_a_card_lacks_is_refused(function):
+    with pytest.raises(ValueError, match="cannot run on a GPU"):
+        on_gpu(**SHIFTED, move=Shift(function))
 
 
 def test_the_cpu_is_unchanged_by_a_run_on_the_gpu():

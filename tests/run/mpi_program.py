@@ -67,6 +67,19 @@ def everything(folder, **extra):
     return found + stopped_and_resumed(folder, **extra)
 
 
+def on_gpu(folder, **extra):
+    lattice = {"target": fastmh.models.Ising(fastmh.lattices.square((130, 141))), "chains": 5}
+    walk, extra = (
+        {"target": wells, "start": np.zeros(3), "chains": 1030},
+        {"device": "cuda", "rng": 1, **extra},
+    )
+    ladder = {"temperature": fastmh.Tempering([2.0, 2.001, 2.002]), "draws": 20, "warmup": 70}
+    found = [fastmh.sample(**walk, min_ess=5000, store=folder / "walk.zarr", **extra)]
+    for call in (walk, lattice):
+        found += [fastmh.sample(**call, **ladder, **extra), fastmh.anneal(**call, steps=20, **extra)]
+    return [bits(each) for each in found]
+
+
 def stopped_and_resumed(folder, **extra):
     """Annealings, and stores of another build, whose chunks hold the chains of several ranks."""
     found = []

@@ -53,6 +53,14 @@ def test_the_same_bits_on_any_number_of_ranks(tmp_path_factory):
 
 
 @needs_mpi
+def test_ranks_with_a_gpu_each_give_the_bits_of_one(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("FASTMH_EMULATE_CUDA", "1")
+    alone = mpi_program.on_gpu(tmp_path_factory.mktemp("alone"))
+    found = on_ranks(2, "on_gpu", tmp_path_factory.mktemp("ranks"))
+    assert [ours == theirs for ours, theirs in zip(alone, found, strict=True)] == [True] * 5
+
+
+@needs_mpi
 def test_trouble_on_one_rank_ends_all(tmp_path):
     assert on_ranks(2, "failures", tmp_path) == [["EnergyError", "EnergyError", "stopped", "Interrupted"]] * 2
     assert fastmh.load(tmp_path / "interrupted.zarr").energy.shape[1] > 0

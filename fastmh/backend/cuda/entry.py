@@ -17,6 +17,7 @@ from fastmh.backend.table import WORD
 
 # The words of a report: the launch that failed or 0, the bytes in its pickled exception, and those bytes.
 FAILED, LENGTH, PICKLED, REPORT_WORDS = 0, 1, 2, 128
+FIXED_ARGUMENTS = 5
 PAIR = ir.VectorType(WORD, 2)
 
 
@@ -57,7 +58,7 @@ def entry_module(accesses: Sequence[Access], parts: int) -> str:
     kinds += [WORD] * sum(each.passed for each in accesses)
     entry = ir.Function(module, ir.FunctionType(ir.VoidType(), kinds), "entry")
     entry.calling_convention = "ptx_kernel"
-    first, threads, n, launch, report, *rest = entry.args
+    (first, threads, n, launch, report), rest = entry.args[:FIXED_ARGUMENTS], entry.args[FIXED_ARGUMENTS:]
     inputs, words = rest[: len(accesses)], iter(rest[len(accesses) :])
     for argument in inputs:
         argument.add_attribute("noalias")

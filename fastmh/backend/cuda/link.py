@@ -15,9 +15,9 @@ import llvmlite.binding as llvm
 from llvmlite import ir
 
 from fastmh.backend import cache, signals
-from fastmh.backend.cuda.entry import Access, entry_module
-from fastmh.backend.cuda.fusion import fused
+from fastmh.backend.cuda.entry import FIXED_ARGUMENTS, Access, entry_module
 from fastmh.backend.cuda.memory import Use
+from fastmh.backend.cuda.rounding import exact, fused
 from fastmh.backend.cuda.work import Work
 from fastmh.backend.kernel import CODE_AT
 from fastmh.backend.table import digest
@@ -31,11 +31,13 @@ OLDEST_CARD = "sm_75"
 MOST_COPIED = 2**14
 # A thread has 255 registers of four bytes. Long loops are unrolled only if its arrays nearly fit in them.
 MOST_IN_REGISTERS, LONG_LOOP = 2**12, 4000  # bytes, and instructions
-MOST_PASSED = 2**11  # bytes: half of what every card takes as arguments
+MOST_ARGUMENTS = 512  # the words that every card takes
 # With this many registers four CUDA blocks share a processor. It sped the sweep in bits by a tenth.
 PART_REGISTERS = 128
 MOST_NESTED_CALLS = 8
 RARELY_CALLED = ("sin", "cos", "fmod")  # only for huge arguments, and long
+# The intrinsics on floats that a card has as instructions. LLVM aborts the process on many others.
+ON_A_CARD = "fma|sqrt|fabs|copysign|floor|ceil|trunc|round|roundeven|rint|nearbyint|minnum|maxnum|is|fpto.i"
 
 
 @functools.cache
@@ -48,11 +50,9 @@ def _target() -> Any:
 def _parsed(text: str) -> Any:
     # Tables are now on the stack, and so are written to.
     text = re.sub(r"^target .*$|, !invariant.load !\d+", "", text, flags=re.M)
-    # A card and the emulator would reorder and fuse arithmetic in different ways, and give different bits.
-    text = re.sub(r"(?<== f\w{3}) reassoc", "", text).replace("llvm.fmuladd.", "llvm.fma.")
     # Without the data layout, 64-bit loads would be split in two.
     head = f'target triple = "{_target().triple}"\ntarget datalayout = "{_target().target_data}"\n'
-    return llvm.parse_assembly(head + text)
+    return llvm.parse_assembly(head + exact(text))
 
 
 def _link_in(whole: Any, text: str, symbol: str, name: str) -> None:
@@ -98,10 +98,8 @@ def _supply_libm(module: Any) -> None:
     """A GPU has no C library, so ours stands in. It gets other names, lest LLVM rewrite calls as C's."""
     for function in [each for each in module.functions if each.is_declaration]:
         name = function.name.removeprefix("llvm.").removesuffix(".f64")
-        if name != function.name and (name == "floor" or name not in libm.FUNCTIONS):
+        if name not in libm.FUNCTIONS or function.name == "llvm.floor.f64":
             continue
-        if name not in libm.FUNCTIONS:
-            raise ValueError(f"a function calls the compiled routine {name}, which cannot run on a GPU")
         define, double = libm.FUNCTIONS[name], ir.DoubleType()
         kind = ir.FunctionType(double, [double] * len(inspect.signature(define).parameters))
         ours = ir.Function(ir.Module(), kind, "ours")
@@ -111,6 +109,18 @@ def _supply_libm(module: Any) -> None:
             ours.attributes.add("noinline")
         function.name = f"our_{name}"
         _link_in(module, str(ours.module), "ours", function.name)
+
+
+def _lacking(module: Any) -> Iterator[str]:
+    """What a linked module needs and a card has not, though the emulator might have it."""
+    for each in (*module.functions, *module.global_variables):
+        is_plain = re.match(rf"llvm\.(({ON_A_CARD})\.|(?!x86|.*f(32|64)))", each.name)
+        if each.is_declaration and not is_plain:
+            yield f"the compiled routine {each.name}"
+        elif each.name.startswith("routine"):
+            yield "a call that is chosen as it runs"  # The driver could not tell how much stack that takes.
+    if " = frem " in str(module):
+        yield "a remainder in single precision"
 
 
 def _within(room: int, sizes: Mapping[int, int]) -> list[int]:
@@ -133,7 +143,9 @@ class GpuKernel:
             for index, each in enumerate(work.inputs)
             if each.use is Use.UNIFORM
         }
-        chosen = _within(MOST_PASSED, sizes)
+        if (room := MOST_ARGUMENTS - FIXED_ARGUMENTS - len(work.inputs)) < 0:
+            raise ValueError('so many moves cannot run on a GPU; use fewer, or device="cpu"')
+        chosen = _within(8 * min(room, MOST_ARGUMENTS // 2), sizes)
         self.passed = [sizes[index] // 8 if index in chosen else 0 for index in range(len(work.inputs))]
         layout = parts, self.passed, [(each.stride, each.use) for each in work.inputs]
         self.key = digest(repr((work.text, [each.key for each in sources], layout)))
@@ -178,6 +190,8 @@ class GpuKernel:
         _inline_all_into(module, "entry")
         with _unrolling(0 < sum(each.stride for each in accesses if each.copied) <= MOST_IN_REGISTERS):
             _optimise(module, 3, unrolls=True)
+        for what in _lacking(module):
+            raise ValueError(f'a function or move uses {what}, which cannot run on a GPU; use device="cpu"')
         return fused(str(module))
 
     def ptx(self) -> str:
