@@ -178,7 +178,7 @@ def link_updates(side):
         start, move = np.zeros((4, *[side] * 4)), fastmh.moves.SingleSite()
         options = {"draws": 8, "thin": 2**19 // start.size, "warmup": 0, "keep_states": False}
         result = fastmh.sample(gauge_action, start, move=move, chains=1, threads=1, rng=1, **options)
-        return result.info["proposals"], result.info["run_seconds"]
+        return result.info["proposals"], result.info["sampling_seconds"]
 
     return lambda: run
 

@@ -48,11 +48,19 @@ class Freedom:
 
     def _explore(self) -> None:
         probe = self._probe
-        most = min(MOST_AXES[probe.route], max(MANY_AXES, int(MOST_WORK / probe.energy.cost)))
+        most = min(MOST_AXES[probe.route], max(FIRST_AXES, int(MOST_WORK / probe.energy.cost)))
         axes = np.flatnonzero(probe.unbounded)
+        # Finding a period takes some 10,000 energies. A large lattice is most likely one of angles.
+        if (
+            probe.real
+            and len(axes) > MANY_AXES
+            and probe.energy.cost > MOST_WORK / 10_000
+            and self._share_period(axes, math.tau)
+        ):
+            return
         first, rest = np.split(axes, [FIRST_AXES if len(axes) > MANY_AXES else len(axes)])
         self._explore_axes(first)
-        if not self._share_period(rest):
+        if not (len(rest) and self._periods and self._share_period(rest, self._periods[0])):
             self._explore_axes(rest[: most - len(first)])
         # In a dense fluid, every state that was tried along an axis may have been an overlap.
         for axis in np.flatnonzero(probe.unbounded & np.isinf(self.spans))[:most].tolist():
@@ -70,20 +78,18 @@ class Freedom:
         for axis in (axes[~lines.walled(self._probe, axes)] if self._probe.real else axes).tolist():
             self._explore_axis(axis)
 
-    def _share_period(self, axes: np.ndarray) -> bool:
-        """Whether the axes all have the first period that was found. If so, they are added."""
-        if not (len(axes) and self._periods):
-            return False
+    def _share_period(self, axes: np.ndarray, period: float) -> bool:
+        """Whether the axes all have this period. If so, they are added."""
         # Each goes its own number of periods, since a term may not change if its coordinates move together.
         for _ in range(4):
             vector = np.zeros(self._probe.size)
             vector[axes] = self._probe.rng.integers(1, 33, len(axes)) * self._probe.rng.choice(
                 [-1, 1], len(axes)
             )
-            if not lines.has_period(self._probe, vector, self._periods[0]):
+            if not lines.has_period(self._probe, vector, period):
                 return False
         for axis in axes.tolist():
-            self._add_periodic(axis, self._periods[0])
+            self._add_periodic(axis, period)
         return True
 
     def _explore_groups(self, vectors: list[np.ndarray]) -> None:
@@ -145,8 +151,9 @@ class Freedom:
     def holds_for(self, probe: Probe) -> bool:
         """Whether the directions are free at another probe's states too."""
         checked = [each for each in self.directions if each["period"] is not None]
+        most = min(32, max(FIRST_AXES, int(MOST_WORK / 100 / probe.energy.cost)))
         with np.errstate(all="ignore"):
-            for each in checked[:: 1 + len(checked) // 32]:
+            for each in checked[:: 1 + len(checked) // most]:
                 vector, period = as_vector(each, probe.size), each["period"]
                 shifts = [period] if period else probe.width(vector) * np.array([0.73, 7.3, 730])
                 if any(probe.unchanged(shift * vector, 1e-9) is None for shift in shifts):
