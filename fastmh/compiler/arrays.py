@@ -185,7 +185,9 @@ class Symbols(np.lib.mixins.NDArrayOperatorsMixin):
     def __getitem__(self, index: Any) -> Any:
         if self._is_mask(index) and index.is_symbolic:
             return Picked(self.__copy__(), index.__copy__())
-        return self.like(self.cells[index if type(index) is int else _plain_index(index)])
+        if type(index) is int and self.cells.ndim == 1:
+            return self._value(self.cells.view(np.int64).item(index), self.cells.item(index))
+        return self.like(self.cells[_plain_index(index)])
 
     def __setitem__(self, index: Any, value: Any) -> None:
         if self._is_mask(index) and (type(value) is Picked or np.ndim(value) == 0):

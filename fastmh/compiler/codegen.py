@@ -15,7 +15,7 @@ from fastmh.compiler.loops import Column, Program, Run
 from fastmh.compiler.matrices import Matrix
 from fastmh.compiler.operations import add_all
 from fastmh.compiler.statements import Effect
-from fastmh.compiler.templates import CONSTANT, SLOT, backward, forward, selects, sources_of
+from fastmh.compiler.templates import CONSTANT, SLOT, backward, forward, sources_of
 from fastmh.simd.value import Value, llvm_type
 from fastmh.simd.vector import Memory
 
@@ -99,7 +99,7 @@ class _Emitter(Loops):
             total.add(self.compute(run, k)[-1])
         return total.value()
 
-    def matrices(self, run: Run, reverse: bool) -> None:
+    def matrices(self, run: Run, reverse: bool, guarded: bool = False) -> None:
         operation, work = run.matrices, Matrix(self, self.work, 0, 1)
         assert operation is not None
         with self.loop(0, run.count) as step:
@@ -114,7 +114,7 @@ class _Emitter(Loops):
             if _is_transposed(run, self.lanes):
                 values[0] = replace(values[0], down=1, across=operation.shapes[0][0])
             if reverse:
-                operation.backward(work, *values, *adjoints)
+                (operation.guarded_backward if guarded else operation.backward)(work, *values, *adjoints)
             else:
                 operation.forward(work, *values)
 
@@ -139,12 +139,11 @@ class _Emitter(Loops):
         self.values(n)
         self.clear(self.adjoints, self.program.slots)
         self.clear(self.output, size)
-        guarded = any(selects(run.template) for run in self.program.runs)
         for run in reversed(self.program.runs):
             if run.sizes:
-                self.matrices(run, True)
+                self.matrices(run, True, self.program.guarded)
             else:
-                self.reverse(run, guarded)
+                self.reverse(run, self.program.guarded)
 
     def reverse(self, run: Run, guarded: bool) -> None:
         places = [self.adjoints if source == SLOT else self.output for source in sources_of(run.template)]

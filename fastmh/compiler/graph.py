@@ -109,16 +109,20 @@ class Graph:
             number = self._numbers[node] = len(self.nodes)
             if number >= self.most_nodes:
                 raise TooLarge
-            count, varying = count_of(node, self.counts), self.varying
-            self.nodes.append(node)
-            self.counts.append(count)
+            counts, varying, count, varies = self.counts, self.varying, 0, False
             if node[0] in LEAVES:
-                varying.append(node[0] in ("input", "inputs"))
+                count, varies = count_of(node, counts), node[0] in ("input", "inputs")
                 self._tabled += count
                 if count > MOST_ELEMENTS or self._tabled > MOST_TABLED:
                     raise TooLarge
             else:
-                varying.append(any(map(varying.__getitem__, node[1:])))
+                # As `count_of`, written out since a long Python loop spends its time here.
+                for operand in node[1:]:
+                    count, varies = count or counts[operand], varies or varying[operand]
+                count = counts[node[1]] if node[0] in LAID_OUT else count
+            self.nodes.append(node)
+            counts.append(count)
+            varying.append(varies)
         return number
 
     def laid_out(self, operation: str, details: Any, count: int, *operands: int) -> int:

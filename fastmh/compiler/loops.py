@@ -4,6 +4,7 @@ The graph is cut into `statements`. Those that differ only in their leaves share
 one loop, over tables of those leaves.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -15,7 +16,7 @@ from fastmh.backend.table import digest
 from fastmh.compiler.graph import LAID_OUT, MOST_TABLED, Node, TooLarge, counts_of
 from fastmh.compiler.matrices import MATRIX_OPERATIONS, MatrixOperation
 from fastmh.compiler.statements import FEWEST_NODES, Cut, Effect, Expansion, Statement, View
-from fastmh.compiler.templates import CONSTANT, Template, cost_of, sources_of, template_of
+from fastmh.compiler.templates import CONSTANT, Template, cost_of, selects, sources_of, template_of
 from fastmh.compiler.terms import (
     joined_by_count,
     split_terms,
@@ -60,6 +61,13 @@ class Run:
     def matrices(self) -> MatrixOperation | None:
         return MATRIX_OPERATIONS[self.template[-1][0]](*self.sizes) if self.sizes else None
 
+    def work(self, guarded: bool) -> int:
+        """The scratch that a matrix operation needs, with room for the adjoints that a guard puts back."""
+        if (operation := self.matrices) is None:
+            return 0
+        pairs = zip(sources_of(self.template), operation.shapes, strict=False)
+        return operation.work + guarded * sum(math.prod(shape) for source, shape in pairs if source != CONSTANT)
+
 
 def _joined(parts: Sequence[Any], statements: Sequence[Statement], dtype: Any = np.int64) -> np.ndarray:
     """For each row of these statements, its value. A statement's part may be one value for all its rows."""
@@ -90,7 +98,9 @@ class Program:
         self.cost = sum(
             run.count * (run.matrices.cost if run.matrices else cost_of(run.template)) for run in self.runs
         )
-        self.work = max((run.matrices.work for run in self.runs if run.matrices), default=0)
+        # A branch that was not selected may hold NaN, which must be kept out of a gradient.
+        self.guarded = any(selects(run.template) for run in self.runs)
+        self.work = max((run.work(self.guarded) for run in self.runs), default=0)
         self.key = digest(repr((self.runs, self.slots, self.sums)))
         self.index_table = np.concatenate([np.zeros(0, np.int32), *self.indices])
         self._literals = np.concatenate([[], *self.literals])

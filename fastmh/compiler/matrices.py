@@ -193,6 +193,28 @@ class MatrixOperation:
     forward: Callable[..., None]
     backward: Callable[..., None]
 
+    def guarded_backward(self, work: Matrix, *matrices: Any) -> None:
+        """The same, but a lane in which the result is not used gains nothing, even from a NaN."""
+        code, (*adjoints, seed) = work.code, matrices[len(self.shapes) :]
+        used, start, kept = Variable(code.zero), self.work, []
+        with code.loop(0, self.shapes[-1][0]) as i, code.loop(0, self.shapes[-1][1]) as j:
+            used.add(abs(seed[i, j]))
+        idle = used.value() == 0.0
+        for adjoint, (rows, columns) in zip(adjoints, self.shapes, strict=False):
+            if adjoint is not None:
+                kept.append((adjoint, replace(work, start=start, down=columns), rows, columns))
+                start += rows * columns
+
+        def copy(source: Matrix, target: Matrix, rows: int, columns: int) -> None:
+            with code.builder.if_then(idle.any().ir):
+                target.fill(rows, columns, lambda i, j: select(idle, source[i, j], target[i, j]))
+
+        for adjoint, saved, *shape in kept:
+            copy(adjoint, saved, *shape)
+        self.backward(work, *matrices)
+        for adjoint, saved, *shape in kept:
+            copy(saved, adjoint, *shape)
+
 
 class _Product(MatrixOperation):
     def __init__(self, rows: int, inner: int, columns: int) -> None:

@@ -104,7 +104,10 @@ def _as_rows(ufunc: np.ufunc, array: Any, axes: tuple[int, ...]) -> Symbols:
 
 
 def reduce(ufunc: np.ufunc, array: Any, axis: Any = 0, keepdims: bool = False, initial: Any = None) -> Any:
-    shape = np.shape(array)
+    array = as_symbols(array)
+    shape = array.shape
+    if ufunc is np.add and len(shape) == 1 and axis in (0, None) and initial is None and not keepdims:
+        return segment_sums(array, np.array([0, len(array)]), True)[0]
     axes = tuple(range(len(shape))) if axis is None else tuple(sorted(normalize_axis_tuple(axis, len(shape))))
     rows = _as_rows(ufunc, array, axes)
     count, width = rows.shape

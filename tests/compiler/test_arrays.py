@@ -230,6 +230,16 @@ def test_where_numpy_raises_all_is_nan_in_that_lane_alone(function):
     np.testing.assert_allclose(np.delete(found, 3, 0), [function(states[0])] * 7)
 
 
+def test_a_factorisation_that_fails_in_a_branch_not_taken_leaves_the_gradient_alone():
+    def energy(x):
+        matrix = kernel(x) * x[30]
+        if x[30] > 0:
+            return np.sum(np.linalg.cholesky(matrix) @ x[:19]) + np.sum(matrix) / 9
+        return np.sum(np.sin(matrix))
+
+    assert_right(energy)
+
+
 def test_a_singular_matrix_has_no_sign():
     states = np.array([np.eye(5), np.ones((5, 5))])
     compiled = compile_by("recorded", lambda a: np.array(np.linalg.slogdet(a)), states[0] + 0.1, lanes=2)

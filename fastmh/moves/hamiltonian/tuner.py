@@ -31,8 +31,9 @@ GRADIENT_COST = 2.5  # in energies, for a reverse pass over the recorded graph
 # Only a diagonal mass matrix lets a trajectory bounce off a bound. So where bounds are often met, the target
 # must be this many times more elongated before a full one is taken.
 BOUNCING_WORTH = 4.0
-# From this cost on, a run's time goes into its energies, and not into Python's share of the tuning.
-COSTLY = 2000
+# From this cost on, a run's time goes into its energies, and not into Python's share of the tuning. At
+# half of it, learning from gradients made short runs a quarter slower.
+COSTLY = 5000
 # The gradients that a window's shape is learnt from: so many per coordinate, or this share of its own.
 FEWEST_GRADIENTS, GRADIENT_SHARE = 3, 0.04
 
