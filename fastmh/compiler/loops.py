@@ -66,7 +66,9 @@ class Run:
         if (operation := self.matrices) is None:
             return 0
         pairs = zip(sources_of(self.template), operation.shapes, strict=False)
-        return operation.work + guarded * sum(math.prod(shape) for source, shape in pairs if source != CONSTANT)
+        return operation.work + guarded * sum(
+            math.prod(shape) for source, shape in pairs if source != CONSTANT
+        )
 
 
 def _joined(parts: Sequence[Any], statements: Sequence[Statement], dtype: Any = np.int64) -> np.ndarray:
