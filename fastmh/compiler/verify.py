@@ -24,6 +24,7 @@ ROUNDING, SINGLE_ROUNDING = 1e-9, 1e-4
 # Inputs are shaken by these relative amounts, and a gap of up to SCATTER times the effect is put down to
 # a function that amplifies rounding. It takes many shakes, since each may well round just as the first did.
 SHAKES, SCATTER = np.tile(np.geomspace(1e-15, 1e-11, 9), 6), 10
+RAISING = frozenset({"linalg", "multivariate_normal"})  # where a matrix is unfit
 DIFFERS = Reason(
     "compiled, it gave another result than in Python",
     "The usual causes are an update that reads a view of what it writes, which needs a copy, and a sum of "
@@ -78,7 +79,9 @@ def choose_route(
 
 
 def raises_itself(capture: Capture) -> bool:
-    return any(usage.raises or "linalg" in usage.attributes for usage in capture.usages)
+    names = [name for usage in capture.usages for name in usage.attributes]
+    names += [part.substitute.family.name.rpartition(".")[2] for part in capture.parts if part.substitute]
+    return any(usage.raises for usage in capture.usages) or not RAISING.isdisjoint(names)
 
 
 def rounding_of(user: UserFunction) -> float:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastmh.compiler.arms import Arms
-from fastmh.compiler.arrays import array_of
+from fastmh.compiler.arrays import array_of, current_graph
 from fastmh.compiler.graph import CONDITIONS, LAID_OUT, LEAVES, MATRICES, Graph, Node, choose
 from fastmh.compiler.handlers import Watch
 
@@ -43,6 +43,11 @@ class WatchedGraph(Graph):
         if watched:
             self._arms.doubt(number)
         return number
+
+
+def is_watched() -> bool:
+    """Whether the function that is being recorded has a `try`."""
+    return isinstance(current_graph(), WatchedGraph)
 
 
 def alarm(graph: Graph, arms: Arms) -> Any:

@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 import pytest
-from scipy import interpolate
+from scipy import interpolate, stats
 
 import fastmh
+from fastmh.compiler.compile import Compiled
 from tests.compiler.routes import compile_by, values
 from tests.harness import assert_agrees, assert_same_bits
 
@@ -182,3 +183,19 @@ def catches_underflow(x):
 def test_what_stays_python(energy, words):
     with pytest.warns(fastmh.SlowPathWarning, match=words):
         fastmh.sample(energy, START, draws=8, warmup=8, rng=1)
+
+
+@pytest.mark.parametrize("shaped", [np.diag, np.asarray])
+def test_scipy_decides_whether_a_covariance_is_too_near_singular(shaped):
+    def energy(x):
+        try:
+            return -stats.multivariate_normal.logpdf([0.1, 0.0], np.zeros(2), shaped(np.exp(x)))
+        except Exception:
+            return 7.0
+
+    states = np.array([[0, -gap] for gap in (0, 10, 20, 22, 23, 25, 40, 900)], float)
+    found = values(compile_by("recorded", energy, START), states)
+    np.testing.assert_allclose(found, [energy(x) for x in states])
+    assert np.sum(found == 7) == 4
+    with pytest.warns(fastmh.errors.SlowPathWarning):
+        assert Compiled("f", energy, (), [(START,)], 8, most_nodes=0).route == "python"

@@ -13,10 +13,11 @@ from fastmh.compiler.graph import NotRecordable
 from fastmh.compiler.linalg import SCIPY_FUNCTIONS
 from fastmh.compiler.scipy.substitute import Family, Method, helper, ndim_of
 from fastmh.compiler.symbolic import is_symbolic
+from fastmh.compiler.watched import is_watched
 
 LOG_TWO_PI = math.log(2 * math.pi)
-
-
+# SciPy raises an error if the eigenvalues of a covariance span more than this.
+WORST_CONDITION = 1e-6 / np.finfo(float).eps
 SINGULAR = "the covariance of its multivariate normal may be singular"
 
 
@@ -39,7 +40,12 @@ def _freeze_normal(mean: Any = None, cov: Any = 1.0, allow_singular: Any = False
     if allow_singular and (known is None or known.cov_object.rank < known.dim):
         raise NotRecordable(SINGULAR)
     mean = np.zeros(np.shape(cov)[:1] or 1) if mean is None else mean * np.ones(1)
-    return mean, cholesky(cov) if np.ndim(cov) == 2 else np.sqrt(cov) * np.ones(len(mean))
+    root = cholesky(cov) if np.ndim(cov) == 2 else np.sqrt(cov) * np.ones(len(mean))
+    if known is None and is_watched():
+        # The traces of the covariance and of its inverse bound its condition. NaN leaves it to SciPy.
+        inverse = _whitened(root, np.eye(len(root))) if root.ndim == 2 else 1 / root
+        mean = mean + np.where(np.sum(root**2) * np.sum(inverse**2) < WORST_CONDITION, 0.0, np.nan)
+    return mean, root
 
 
 def _frozen_normal(mean: Any, root: Any, x: Any) -> Any:
