@@ -301,7 +301,8 @@ def local_program(nodes: list[Node], root: int, size: int) -> Program | None:
         nodes[number] = ("output", expansion.write_out(number, View(np.zeros(1, int))))
     alike: dict[Template, list[Statement]] = defaultdict(list)
     for term in terms:
-        for piece, rows in expansion.pieces(term) if expansion.counts[term] else [(term, int(bool(sums)))]:
+        pieces = expansion.pieces(term, MOST_STEPS) if expansion.counts[term] else [(term, int(bool(sums)))]
+        for piece, rows in pieces:
             template, leaves = template_of(nodes, piece, lambda number: nodes[number][0] in LAID_OUT)
             kinds = [nodes[leaf][0] for leaf in (piece, *leaves)]
             inputs = kinds[1:].count("input")

@@ -97,7 +97,8 @@ class Expansion:
     def __init__(self, nodes: list[Node], most_nodes: int) -> None:
         self.nodes, self.counts = nodes, counts_of(nodes)
         self.stored: dict[int, np.ndarray] = {}
-        self._most_nodes, self._tabled = len(nodes) + most_nodes, 0
+        self._most_nodes = self._stop = len(nodes) + most_nodes
+        self._tabled = 0
 
     def details(self, number: int) -> Any:
         return self.nodes[self.nodes[number][1]][1]
@@ -136,7 +137,7 @@ class Expansion:
 
     def write_out(self, number: int, view: View) -> int:
         nodes, (name, *operands), indices = self.nodes, self.nodes[number], view.indices
-        if len(nodes) > self._most_nodes:
+        if len(nodes) > self._stop:
             raise TooLarge
         if name == "inputs":
             return append(nodes, "input", operands[0], indices)
@@ -160,11 +161,11 @@ class Expansion:
             raise TooLarge
         return append(nodes, name, *[self.read(operand, view) for operand in operands])
 
-    def pieces(self, number: int) -> Iterator[tuple[int, int]]:
-        """Formulas that cover all elements of a node between them, and the rows of each."""
+    def pieces(self, number: int, longest: int) -> Iterator[tuple[int, int]]:
+        """Formulas of at most `longest` nodes that cover all elements of a node, and the rows of each."""
         pending = [np.arange(self.counts[number])]
         while pending:
-            indices = pending.pop()
+            indices, self._stop = pending.pop(), min(self._most_nodes, len(self.nodes) + longest)
             try:
                 yield self.read(number, self.view(indices)), len(indices)
             except Mixed as mixed:

@@ -431,3 +431,12 @@ def test_real_fourier_coefficients_that_are_negative_have_the_angle_pi():
     states = -np.random.default_rng(0).uniform(size=(8, 6))
     compiled = compile_by("recorded", lambda x: np.angle(np.fft.rfft(x)[0]), -states[0])
     np.testing.assert_allclose(values(compiled, states), np.pi)
+
+
+def test_data_among_the_terms_of_a_long_sum_gains_no_gradient():
+    def energy(x):
+        return np.sum(
+            (DATA[0, :20] - sum(x[k] * np.sin(k * DATA[1, :20] + x[k + 1]) for k in range(40))) ** 2
+        )
+
+    assert_right(energy)
