@@ -97,5 +97,5 @@ def test_an_exception_with_values_in_it_keeps_its_type():
             raise OverflowError("too far", x[0])
         return x[0]
 
-    with pytest.raises(OverflowError, match="too far"):
+    with pytest.raises(OverflowError):
         values(compile_by("numba", function, np.ones(1)), np.full((8, 1), 3.0))

@@ -3,7 +3,7 @@
 import inspect
 import math
 import operator
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -244,8 +244,10 @@ class Rewriter:
         arguments, keywords = [owner] * is_method + list(node.args), dict(node.kws)
         if callee is np.array and "dtype" in keywords:
             arguments.append(keywords.pop("dtype"))
-        if not keywords and isinstance(callee, Hashable) and (callee, len(arguments)) in idioms.FUNCTIONS:
-            return self._call(idioms.FUNCTIONS[callee, len(arguments)], *arguments)
+        # A callee, such as a ctypes function, may not be hashable.
+        for (function, count), idiom in idioms.FUNCTIONS.items():
+            if function is callee and count == len(arguments) and not keywords:
+                return self._call(idiom, *arguments)
         if (in_numpy or is_method) and len(arguments) + len(keywords) > 1:
             return self._along_axis(name, arguments, keywords)
         return None

@@ -1,6 +1,7 @@
 """Python that numba refuses, written in another way that means the same."""
 
 import ast
+import builtins
 import contextlib
 import itertools
 import warnings
@@ -74,7 +75,8 @@ class _Plainer(ast.NodeTransformer):
         if isinstance(node.exc, ast.Call) and not all(
             isinstance(each, ast.Constant) for each in node.exc.args
         ):
-            return self.written("raise ValueError", node)
+            kind = ast.unparse(node.exc.func)
+            return self.written(f"raise {kind if hasattr(builtins, kind) else 'ValueError'}", node)
         return node
 
     def visit_Assert(self, node: ast.Assert) -> Any:
