@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import fastmh
+from fastmh.compiler.compile import Compiled
 from tests.compiler.routes import compile_by, values
 
 TURN = np.array([[0, -1], [1, 0]])
@@ -83,3 +84,16 @@ def test_a_list_of_indices_is_checked():
     move = fastmh.moves.Proposal(lambda x, rng: x[[0, 1 if rng.random() < 0.999 else 9]])
     with pytest.raises(IndexError):
         fastmh.sample(lambda x: 0.0, [0, 1], move=move, draws=10_000, rng=1)
+
+
+def test_a_mask_on_a_transposed_array_in_a_branch_that_the_start_does_not_take():
+    def function(x):
+        y = 2 * x.T
+        if x[0, 0] > 1:
+            y[y > 1] = 0
+        return y.sum()
+
+    states = np.random.default_rng(0).normal(size=(8, 3, 2)) + 1
+    with pytest.warns(fastmh.errors.SlowPathWarning):
+        compiled = Compiled("f", function, (), [(np.zeros((3, 2)),)], 8, most_nodes=0)
+    np.testing.assert_allclose(values(compiled, states), [function(x) for x in states])

@@ -206,7 +206,9 @@ def flattened(values: Any, mask: Any) -> Any:
         return values.reshape(-1), mask.ravel()
 
     deep = isinstance(mask, types.Array) and mask.ndim == getattr(values, "ndim", 0) > 1
-    return flat if deep and mask.dtype == types.boolean else lambda values, mask: (values, mask)
+    # Any other layout has no flat view, and numba would only say so when the line is reached.
+    fits = deep and mask.dtype == types.boolean and values.layout == "C"
+    return flat if fits else lambda values, mask: (values, mask)
 
 
 @generic
