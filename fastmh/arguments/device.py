@@ -23,6 +23,10 @@ def _open(device: str, number: int | None, ranks: Ranks) -> Card:
     except ImportError as error:
         raise ValueError(f"device={device!r} needs cuda-bindings: pip install 'fastmh[cuda]'") from error
     except RuntimeError as error:
+        if "NOT_INITIALIZED" in str(error):
+            raise ValueError(
+                f"device={device!r} fails in a fork of a process that has used a card; spawn the process"
+            ) from error
         raise ValueError(f"device={device!r} needs an NVIDIA card and its driver: {error}") from error
     if (number or 0) >= count:
         raise ValueError(f"device={device!r}, but this machine has {count} cards, numbered from 0")

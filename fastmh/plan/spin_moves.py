@@ -9,12 +9,16 @@ from fastmh.core.accept import Rule
 from fastmh.core.problem import Problem
 from fastmh.lattices import Lattice, Regular
 from fastmh.models import Ising
-from fastmh.models.infer import Probe
+from fastmh.models.infer import Probe, spread
 from fastmh.moves.base import Move
 from fastmh.moves.single_site.repeated import Sweeps
 
 # Uniform states whose energies differ by less than this many T all matter.
 RIVALRY = 20.0
+# With fewer values, a clock has domain walls in the place of a gradual twist.
+FEWEST_ANGLES = 4
+# A winding changes when a whole cross-section turns over. Sweeps manage that if it costs less than so many T.
+RARE_SLIP = 5.0
 # The random starts of a larger glass all end in different valleys, so it needs no scouts to show them.
 LARGEST_SCOUTED = 4096
 # A given start may be in the wrong phase at any size, but scouts have no room for more spins than this.
@@ -79,6 +83,36 @@ def may_hide_wells(problem: Problem, probe: Probe) -> bool:
         return given and not even and bool(problem.moves or problem.card or is_dense(model.lattice))
     # The default starts of a uniform ferromagnet cover its phases.
     return given or probe.data_varies or not probe.ferromagnetic or bool(declared and np.ndim(declared.h))
+
+
+def lacks_clusters(problem: Problem, probe: Probe) -> bool:
+    """Whether a ferromagnet on a GPU has wells that only clusters or a ladder would join."""
+    if not problem.card or problem.annealing or not probe.ferromagnetic or probe.model.size > LARGEST_SCOUTED:
+        return False
+    coldest = problem.temperatures.min()
+    # A weak field makes some uniform states rarer than others.
+    gaps = (probe.aligned - probe.aligned.min()) * probe.model.size / coldest
+    rivals = probe.model.discrete and np.any((gaps > 1e-9) & (gaps < RIVALRY))
+    return bool(rivals and _is_cold(probe, coldest)) or may_wind(probe, coldest)
+
+
+def may_wind(probe: Probe, temperature: float) -> bool:
+    """Whether angles may wind round a ring or a long strip. That is cheap, but sweeps seldom begin it."""
+    model, lattice, declared = probe.model, probe.model.lattice, probe.declared
+    clock = model.discrete and len(model.values) >= FEWEST_ANGLES and not (declared and declared.permutations)
+    if not (
+        isinstance(lattice, Regular) and (clock or model.kind == "angle") and _is_cold(probe, temperature)
+    ):
+        return False
+    length = max(1, *(side * wraps for side, wraps in zip(lattice.cells, lattice.wraps, strict=True)))
+    section, J = math.prod(lattice.cells) / length, spread(probe.bonds) / 2 / temperature
+    twist, slip = 2 * math.pi**2 * J * section / length, 2 * J * section
+    return 2 * section <= length and twist < RIVALRY and slip > RARE_SLIP
+
+
+def _is_cold(probe: Probe, temperature: float) -> bool:
+    """Whether it is below 0.4 zJ, where J is half the range of a bond's energy. Most lattices order there."""
+    return temperature < 0.2 * spread(probe.bonds) * probe.neighbours
 
 
 def _starts_against_field(problem: Problem) -> bool:

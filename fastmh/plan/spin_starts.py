@@ -14,7 +14,7 @@ from fastmh.lattices import Regular
 from fastmh.models.infer import Probe, spread
 from fastmh.models.spins import Spins
 from fastmh.moves.base import Move
-from fastmh.plan.spin_moves import RIVALRY, is_dense
+from fastmh.plan.spin_moves import RIVALRY, is_dense, may_wind
 from fastmh.rows import Rows
 
 
@@ -96,6 +96,8 @@ class DefaultStarts:
             return True
         if not self._wolff and (np.ndim(model.bond_data) or not isinstance(model.lattice, Regular)):
             return True  # parts that are weakly joined, or not at all, need not point the same way
+        if not self._wolff and may_wind(probe, temperature):
+            return True
         if probe.declared and not (probe.declared.permutations and len(model.values) > 2):
             return False  # the transition is continuous
         if model.discrete and len(model.values) > 2:

@@ -16,7 +16,7 @@ from fastmh.moves.base import Move
 from fastmh.moves.single_site import SingleSite
 from fastmh.plan import excitations
 from fastmh.plan.gpu import chains_on_gpu
-from fastmh.plan.spin_moves import default_moves, may_hide_wells
+from fastmh.plan.spin_moves import default_moves, lacks_clusters, may_hide_wells
 from fastmh.plan.spin_starts import DefaultStarts, as_placed, given_starts, only_rearranges
 from fastmh.run.simulation import Plan
 from fastmh.simd import width
@@ -38,10 +38,10 @@ def plan_spins(problem: Problem) -> Plan:
     probe.require_energy_of_terms()
     chosen = problem.moves or default_moves(problem, probe)
     _require_every_value(probe, chosen)
-    hides = may_hide_wells(problem, probe)
+    hides, ladder = may_hide_wells(problem, probe), lacks_clusters(problem, probe)
     glassy = hides and _is_small_glass(problem, probe)
     facts, defaults = _facts(problem, probe, chosen, glassy), DefaultStarts(problem, probe, chosen)
-    scouting: dict[str, Any] = {"may_hide_wells": hides, "glassy": glassy}
+    scouting: dict[str, Any] = {"may_hide_wells": hides or ladder, "glassy": glassy or ladder}
     if glassy and not problem.tempering:
         scouting["first_round"] = GLASS_UPDATES >> (max(probe.model.size, 16) - 1).bit_length()
     # Only the general system goes on comparing an overridden `energy` with the terms as it runs.

@@ -176,6 +176,8 @@ class Pacer:
                 patience = min(patience, time.perf_counter() + GRACE_SECONDS)
         self._given_up = job
         self.loop.abandon()
+        if (card := self.loop.simulation.problem.card) and not card.shares_memory:
+            self.await_chunk()
         return False
 
     def _run_with_python(self, first: int, last: int, before: dict[str, np.ndarray]) -> bool:

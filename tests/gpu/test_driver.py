@@ -2,6 +2,10 @@
 
 import ctypes
 import gc
+import os
+import signal
+import threading
+import time
 import types
 
 import numpy as np
@@ -10,6 +14,7 @@ import pytest
 import fastmh
 from fastmh.backend.cuda.emulator import Emulator
 from fastmh.backend.cuda.link import GpuKernel
+from fastmh.run.pacer import GRACE_SECONDS
 from fastmh.run.ranks import Ranks
 from tests.cases.functions import wells
 from tests.harness import assert_same_bits
@@ -60,6 +65,7 @@ def machine(monkeypatch):
         "cuCtxPushCurrent": lambda context: (OK,),
         "cuCtxPopCurrent": lambda: (OK, None),
         "cuDeviceGetName": lambda size, number: (OK, f"Card {number}".encode().ljust(size, b"\0")),
+        "cuDeviceGetAttribute": lambda attribute, number: (OK, 0),
         "cuMemGetInfo": lambda: (OK, 10**8, 10**9),
         "cuMemAllocManaged": allocate,
         "cuMemFree": lambda pointer: (state.memory.pop(int(pointer)) is None or OK,),
@@ -107,6 +113,27 @@ def test_a_missing_card_is_refused(machine):
     machine.status = real.CUresult.CUDA_ERROR_NO_DEVICE
     with pytest.raises(ValueError, match=r"needs an NVIDIA card.*NO_DEVICE"):
         fastmh.anneal(wells, np.zeros(2), device="cuda")
+    machine.status = real.CUresult.CUDA_ERROR_NOT_INITIALIZED
+    with pytest.raises(ValueError, match="fork"):
+        fastmh.sample(**CALL, device="cuda")
+
+
+def test_ctrl_c_waits_for_a_card_that_cannot_share_its_memory(machine, monkeypatch):
+    synchronize, finished = real.cuCtxSynchronize, []
+
+    def slowly():
+        if threading.current_thread() is not threading.main_thread():
+            os.kill(os.getpid(), signal.SIGINT)
+            time.sleep(4 * GRACE_SECONDS)
+            finished.append(True)
+        return synchronize()
+
+    monkeypatch.setattr(real, "cuCtxSynchronize", slowly)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(fastmh.Interrupted):
+        fastmh.sample(**CALL | {"thin": 10**4}, device="cuda")
+    signal.signal(signal.SIGINT, before)
+    assert finished and not machine.queue
 
 
 @pytest.mark.parametrize("device", ["gpu", "cuda:", "cuda:-1", "CUDA", 0, None])

@@ -8,6 +8,7 @@ import signal
 import dimod
 import numpy as np
 import pytest
+from scipy import special
 
 import fastmh
 from fastmh import lattices, models, moves
@@ -139,6 +140,25 @@ def test_scouts_add_a_ladder():
     weights = np.exp(-20 * (x**2 - 1) ** 2 - 0.3 * x)
     assert result.converged
     assert_agrees(result.estimate("states"), weights @ x / weights.sum(), cap=0.04)
+
+
+def test_angles_wind_round_a_cold_ring_without_clusters():
+    # The transfer matrix has the eigenvalues I_k(1/T). Without windings the energy would be 0.028 lower.
+    size, temperature, k = 64, 0.1, np.arange(-50, 51)
+    below, values, above = (special.ive(k + shift, 1 / temperature) for shift in (-1, 0, 1))
+    exact = -size * values ** (size - 1) @ (below + above) / 2 / np.sum(values**size)
+    model = models.XY(lattices.chain(size))
+    result = on_gpu(target=model, temperature=temperature, chains=8, min_ess=2000, rng=1)
+    assert result.converged and "round trips" in str(result)
+    assert_agrees(result.estimate("energy"), exact, cap=0.001)
+
+
+def test_a_weak_field_favours_one_sign_without_clusters():
+    model, temperature = models.Ising(lattices.square(12), h=0.004), 1.0
+    result = on_gpu(target=model, temperature=temperature, chains=8, rng=1)
+    m = (1 - math.sinh(2 / temperature) ** -4) ** (1 / 8)  # Yang's formula
+    assert result.converged
+    assert_agrees(result.estimate("magnetization"), m * math.tanh(0.004 * 144 * m / temperature), cap=0.1)
 
 
 @pytest.mark.parametrize("name", LARGE)

@@ -27,6 +27,9 @@ Loaded = Callable[[int, Sequence[int]], None]
 class Card(abc.ABC):
     """One run's use of a card. Launches are queued, and the host must `wait` before it touches an array."""
 
+    # Whether the host may read the card's memory while it works. Under Windows and WSL that is a crash.
+    shares_memory = True
+
     def __init__(self, name: str, free_bytes: float) -> None:
         self.name, self._room = name, free_bytes
         self._allocations: weakref.WeakSet[Allocation] = weakref.WeakSet()

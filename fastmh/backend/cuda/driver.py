@@ -53,7 +53,14 @@ class RealCard(Card):
         self._number = number
         gc.collect()  # Earlier runs may still hold some of the card's memory.
         _use(number)
-        name = _ok(cu.cuDeviceGetName(256, _ok(cu.cuDeviceGet(number))))
+        device, shares = (
+            _ok(cu.cuDeviceGet(number)),
+            cu.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS,
+        )
+        name, self.shares_memory = (
+            _ok(cu.cuDeviceGetName(256, device)),
+            bool(_ok(cu.cuDeviceGetAttribute(shares, device))),
+        )
         super().__init__(name.partition(b"\0")[0].decode(), _ok(cu.cuMemGetInfo()))
 
     def _allocate(self, size: int) -> Allocation:
