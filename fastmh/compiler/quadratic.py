@@ -28,6 +28,13 @@ LONGEST_FACTOR = 32
 NUMBERS: Any = (int, float, np.integer, np.floating)
 _CONVOLUTIONS = ("convolve", "correlate", "convolve2d", "correlate2d", "convolve1d", "correlate1d")
 
+# With these a function could tell polynomials from numbers: by addresses, types, or a missing cast.
+_PRYING = {
+    *("tobytes", "tostring", "ctypes", "dumps", "frombuffer", "bytes", "bytearray", "memoryview"),
+    *("hashlib", "zlib", "id", "isinstance", "isscalar", "type", "hasattr", "getattr", "dtype", "itemsize"),
+    *("full_like", "fill", "put", "copyto", "putmask", "place", "insert"),
+}
+
 Terms = dict[tuple[int, ...], float]  # the coefficient of each product of coordinates
 
 
@@ -120,6 +127,8 @@ class _Polynomial:
 
     __radd__, __rmul__, __pos__, conjugate = __add__, __mul__, item, item
     __eq__ = __ne__ = __bool__ = __hash__ = __str__ = __repr__ = _refuse
+    # Left out, these would raise a `TypeError`, which a library might take for an answer.
+    __lt__ = __le__ = __gt__ = __ge__ = __abs__ = __mod__ = __float__ = __int__ = __round__ = _refuse
 
 
 class _Whole(list[int]):
@@ -190,6 +199,13 @@ class _Products:
 class _Polynomials(_Products, np.ndarray):  # type: ignore[misc]
     """An array of them. NumPy does the indexing, and the arithmetic of each element."""
 
+    def __setitem__(self, index: Any, value: Any) -> None:
+        """A copy of the state may hold integers, and would then cut off fractions."""
+        for each in np.asarray(value, object).flat:
+            if _as_integer(each) is not each and each % 1:
+                raise _NotQuadratic
+        super().__setitem__(index, value)
+
     def astype(self, dtype: Any, *args: Any, **keywords: Any) -> Any:
         convert = _CASTS.get(_CAST_TO.get(dtype, dtype), _refuse)
         return np.frompyfunc(convert, 1, 1)(self)
@@ -238,6 +254,8 @@ def _stand_in(value: Any) -> Any:
         and getattr(value, "__name__", "") in _CONVOLUTIONS
     ):
         return _convolution(value)
+    if value is np.array or value is np.copy:
+        return functools.partial(value, subok=True)
     return _dot if value is np.dot else np.asanyarray if value is np.asarray else value
 
 
@@ -279,6 +297,8 @@ def quadratic_form(capture: Capture, shape: tuple[int, ...], whole: bool) -> Qua
 def _traced(capture: Capture, shape: tuple[int, ...], whole: bool) -> Quadratic | None:
     size, work = math.prod(shape), _Whole([0]) if whole else [0]
     if not shape or 8 * size > MOST_TERMS or any(usage.catches for usage in capture.usages):
+        return None
+    if any(_PRYING.intersection([*usage.globals, *usage.attributes]) for usage in capture.usages):
         return None
 
     def leaf(part: Part) -> Any:

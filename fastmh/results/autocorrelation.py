@@ -46,6 +46,7 @@ def variance_of_mean(deviations: np.ndarray) -> np.ndarray:
     if components > step:
         groups = (deviations[start : start + step] for start in range(0, components, step))
         return np.concatenate([variance_of_mean(group) for group in groups])
+    deviations = np.ascontiguousarray(deviations)
     return _at_two_scales(deviations) * _skew_allowance(deviations)
 
 

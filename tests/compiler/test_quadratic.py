@@ -1,5 +1,6 @@
 """Ising energies as people write them, against the function itself and against enumeration."""
 
+import contextlib
 import itertools
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy import ndimage, signal, sparse
 import fastmh
 from fastmh.compiler.capture import Capture
 from fastmh.compiler.quadratic import quadratic_form
+from fastmh.moves.single_site import quadratic
 
 SHAPE = (3, 3)
 J = np.random.default_rng(0).normal(size=(9, 9)) * (np.random.default_rng(1).random((9, 9)) < 0.5)
@@ -29,7 +31,30 @@ def shared_sums(s):
     return total
 
 
+def in_a_copy(s):
+    other = np.array(s)
+    other[0] = -s[1]
+    return np.sum(other * s)
+
+
+def cut_off(copy):
+    def energy(s):
+        field = copy(s)
+        field[0, 0] = (s[0, 1] + s[1, 0]) / 4
+        return np.sum(field * s)
+
+    return energy
+
+
+def suppressed(s):
+    with contextlib.suppress(TypeError):
+        return abs(s[0, 0] + s[0, 1])
+    return s[0, 0]
+
+
+BONUS = {np.eye(3, dtype=int).tobytes(): -50.0}
 QUADRATIC = [
+    in_a_copy,
     in_loops,
     shared_sums,
     lambda s: -np.sum(s * (np.roll(s, 1, 0) + np.roll(s, 1, 1))) - 0.3 * s.mean(),
@@ -42,6 +67,11 @@ QUADRATIC = [
     lambda s: 1 - s[0, 0],
 ]
 OTHERS = [
+    *map(cut_off, (np.zeros_like, np.array, np.copy)),
+    suppressed,
+    lambda s: np.sum(s) + BONUS.get(s.tobytes(), 0),
+    lambda s: np.sum(s) + (np.prod(s) if isinstance(s[0, 0], np.integer) else 0),
+    lambda s: np.sum(np.full_like(s, 0.5) * s),
     lambda s: np.sum(s) + (100 if np.all(s == 1) else 0),
     lambda s: np.sum(s) + np.prod(1 + s),
     lambda s: abs(np.sum(s)),
@@ -73,7 +103,10 @@ def test_anything_else_is_left_alone(function):
         ([0, 1], "sweep", {"acceptance": "barker", "chains": 2}),
     ],
 )
-def test_sweeps_by_local_fields_are_exact(values, order, options):
+def test_sweeps_by_local_fields_are_exact(values, order, options, monkeypatch):
+    forms, bind = [], quadratic.bind
+    monkeypatch.setattr(quadratic, "bind", lambda *given: forms.append(given[2]) or bind(*given))
+
     def energy(s):
         return s @ J[:5, :5] @ s + 0.3 * s[0], s[1]
 
@@ -83,7 +116,7 @@ def test_sweeps_by_local_fields_are_exact(values, order, options):
     result = fastmh.sample(
         energy, start, move=move, temperature=3.0, min_ess=10_000, threads=1, rng=1, **options
     )
-    assert result.states.dtype == np.int64
+    assert result.states.dtype == np.int64 and forms[0]
     assert np.allclose(result.energy[0, :50], [energy(state)[0] for state in result.states[0, :50]])
     for name, exact in (("energy", energies), ("blobs", states[:, 1])):
         found = result.estimate(name)

@@ -201,7 +201,7 @@ def bind(
     if values is not None and (form := system.function.quadratic):
         mover.info = {"local": True}
         step = _listed_step(system, mover, values, at_random)
-        return quadratic.bind(system, mover, form, at_random, step, _other_value)
+        return quadratic.bind(system, mover, form, at_random, len(values) == 2, step, _other_value)
     local = local_terms(system, fields)
     mover.info = {"local": bool(local)}
     if system.x.dtype == bool:

@@ -10,7 +10,7 @@ from fastmh.backend.args import Args, Array, Static
 from fastmh.backend.kernel import call, kernel
 from fastmh.backend.routine import Routine
 from fastmh.compiler.quadratic import Quadratic
-from fastmh.core.accept import Acceptance, accepts, count, next_threshold
+from fastmh.core.accept import Acceptance, accepts, count, limit_from
 from fastmh.core.chains import copy_all, load_chains, one_per_chain, store_chains
 from fastmh.core.mover import Mover
 from fastmh.simd import fma, lane_of, load_streams, next_bits, select, splat, store_streams, uniform
@@ -26,6 +26,7 @@ class FieldSweepArgs(Args):
     trial: Trial
     energy: Array
     at_random: Static[bool]
+    flips: Static[bool]  # whether there are just two values
     linear: Array
     squares: Array
     first: Array  # the bonds of coordinate i are those from first[i] to first[i + 1]
@@ -55,8 +56,11 @@ def _sweep(args: FieldSweepArgs, steps: int) -> None:
             if args.at_random:
                 bits, streams = next_bits(streams)
                 i = int(lane_of(uniform(bits), 0) * size)
-            limit, streams = next_threshold(acceptance, streams)
             bits, streams = next_bits(streams)
+            limit = limit_from(one_per_chain(bits, wide), acceptance.rule)
+            # A flip reads only the lowest bits, which the limit does not.
+            if not args.flips:
+                bits, streams = next_bits(streams)
             old = load_chains(y, i, wide)
             new = args.propose(args.move, i, old, one_per_chain(bits, wide), wide)
             field = fma(old + new, args.squares[i], args.linear[i])
@@ -77,20 +81,24 @@ def _sweep(args: FieldSweepArgs, steps: int) -> None:
 
 
 def bind(
-    system: Vectors, mover: Mover, form: Quadratic, at_random: bool, move: Args, propose: Any
+    system: Vectors, mover: Mover, form: Quadratic, at_random: bool, flips: bool, move: Args, propose: Any
 ) -> Routine:
     bonds = sparse.csr_array((form.weights, (form.first, form.second)), (system.size, system.size))
     both_ways = (bonds + bonds.T).tocsr()
+    # The neighbour that was visited last is added last, so that the rest of the sum need not wait for it.
+    rows = np.repeat(np.arange(system.size), np.diff(both_ways.indptr))
+    order = np.lexsort(((both_ways.indices - rows) % system.size, rows))
     args = FieldSweepArgs(
         acceptance=mover.acceptance,
         trial=system.trial,
         energy=system.energy,
         at_random=at_random,
+        flips=flips,
         linear=np.ascontiguousarray(form.linear),
         squares=np.ascontiguousarray(form.squares),
-        first=both_ways.indptr.astype(np.int64),
-        neighbours=both_ways.indices.astype(np.int64),
-        weights=both_ways.data.astype(float),
+        first=both_ways.indptr.astype(np.uint64),
+        neighbours=both_ways.indices[order].astype(np.int64),
+        weights=both_ways.data[order].astype(float),
         move=move,
         propose=propose,
         streams=mover.fields.streams(),

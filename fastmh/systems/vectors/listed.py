@@ -17,6 +17,8 @@ from fastmh.targets import as_function
 
 # Multiplying out may leave large terms that cancel. Their rounding must stay below this, in units of T.
 NEGLIGIBLE_ROUNDING = 1e-6
+# The run never calls the function again, so its terms are first checked on this many states, or numbers.
+MOST_CHECKS, CHECKED_NUMBERS = 32, 2048
 
 
 class ListedEnergy(Energy):
@@ -41,9 +43,10 @@ class ListedEnergy(Energy):
             return None
         # A polynomial is never NaN.
         energy = dataclasses.replace(as_function(problem.target), forbids_nan=False).as_energy()
-        examples = [(as_given(state),) for state in (start, *self.scattered(start, 1))]
+        count = int(np.clip(CHECKED_NUMBERS // start.size, 1, MOST_CHECKS))
+        examples = [(as_given(state),) for state in (start, *self.scattered(start, count))]
         try:
-            user = UserFunction("target", energy, problem.args, examples)
+            user = UserFunction("target", energy, problem.args, examples[:2])
             form = (
                 None
                 if user.obstacle
