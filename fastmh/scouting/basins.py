@@ -1,12 +1,14 @@
 """Sorting scouts by the wells that they are in, and weighing those wells roughly."""
 
+import itertools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fastmh.results.wells import Well
+from fastmh.scouting.descent import descend
 from fastmh.scouting.party import Tracks
 
 # Two scouts are in different wells if their means are this many times their joint deviation apart.
@@ -44,15 +46,26 @@ class Basin:
         return {*self.scouts, *self.slopes}.issuperset(scouts)
 
 
+def _doubt(size: int) -> float:
+    """The range of the entropy that one track allows."""
+    return DOUBT + size / 4
+
+
+def _variances(states: np.ndarray) -> np.ndarray:
+    """Along the last axis but one. They are exactly 0 for what never moved, though its mean is rounded."""
+    return (states - states[..., :1, :]).var(axis=-2)
+
+
 def entropies(states: np.ndarray, continuous: bool) -> np.ndarray:
     """(2, scout): the least and the most that the entropy of each scout's well may be, up to a constant."""
-    variances, size = states.var(axis=1, dtype=float), states.shape[2]
+    size = states.shape[2]
     if continuous:
+        variances = _variances(states)
         # A coordinate that did not move says nothing, so it is given the spread that others found.
         usual = np.maximum(np.median(variances, axis=0), 1e-300)
         gaussian = np.log(np.where(variances > 0, variances, usual)).sum(1) / 2
-        return gaussian + np.array([[-0.5], [0.5]]) * (DOUBT + size / 4)
-    gaps = np.diff(np.unique(states[:, :, :256]).astype(float))
+        return gaussian + np.array([[-0.5], [0.5]]) * _doubt(size)
+    variances, gaps = states.var(axis=1, dtype=float), np.diff(np.unique(states[:, :, :256]).astype(float))
     spacing = max(gaps.min(), 1e-100) if gaps.size else 1.0
     # No values that are this far apart can have more entropy for their variance.
     most = np.log1p(2 * math.pi * math.e * variances / spacing**2).sum(1) / 2
@@ -115,8 +128,66 @@ def join_slopes(
             if np.max(line - ceiling) < LEAST_BARRIER * temperature:
                 bottoms[index], bottom.slopes = bottoms[lower], (*bottom.slopes, *basin.scouts, *basin.slopes)
                 break
+    # The lowest scouts of a well may have been too slow to show its weight, which is at least a slope's.
+    for basin, bottom in zip(rising, map(rising.__getitem__, bottoms), strict=True):
+        bottom.most = max(bottom.most, basin.most - (basin.energy - bottom.energy) / temperature)
     kept = [basin for index, basin in enumerate(rising) if bottoms[index] == index]
     return sorted(kept, key=lambda basin: basin.energy / temperature - basin.least)
+
+
+def _is_level(line: np.ndarray, temperature: float) -> bool:
+    """Whether these energies along a line show no barrier."""
+    return bool(line.max() < max(line[0], line[-1]) + LEAST_BARRIER * temperature)
+
+
+def join_stragglers(
+    basins: list[Basin],
+    tracks: Tracks,
+    temperatures: np.ndarray,
+    energies: Callable[[np.ndarray], np.ndarray],
+    thorough: bool,
+) -> list[Basin]:
+    """Drop basins from which a bent way leads down to a heavier one, as in a curved valley or a funnel.
+
+    That takes many energies. So unless it is `thorough`, it is tried only for basins that matter by what is
+    not known of them. The scouts' own temperature comes first, and then the user's.
+    """
+
+    doubt = _doubt(tracks.states.shape[2])
+
+    def surely_matters(basin: Basin) -> bool:
+        """Without the allowances for chance and for a further fall."""
+        likely = replace(basin, most=basin.most - doubt, fall=0.0)
+        return basin is basins[0] or matters(tracks, likely, basins, temperatures)
+
+    def way_down(basin: Basin, bottoms: list[Basin]) -> Basin | None:
+        scout, temperature = basin.scouts[0], temperatures[0]
+        centres = np.array([tracks.states[bottom.scouts[0]].mean(0) for bottom in bottoms])
+        start, widths = tracks.states[scout, tracks.energy[scout].argmin()], tracks.states[scout].std(0)
+        path = descend(
+            lambda x: energies(x) / temperature, start, widths, energies(centres).min() / temperature
+        )
+        for bottom, centre in zip(bottoms, centres, strict=True):
+            legs = list(itertools.pairwise([*path, centre]))[::-1]
+            if all(_is_level(energies(a + FRACTIONS[:, None] * (b - a)), temperature) for a, b in legs):
+                return bottom
+        return None
+
+    kept: list[Basin] = []
+    for basin in basins:
+        bottoms = []
+        if kept and matters(tracks, basin, basins, temperatures):
+            bottoms = [
+                each for each in kept[:NEIGHBOURS] if each.energy < basin.energy and surely_matters(each)
+            ]
+        if bottoms and surely_matters(basin):
+            # Entropy may hold a chain in one that is far wider than the other.
+            bottoms = [each for each in bottoms if thorough and basin.most - each.least < 3 * doubt]
+        if bottoms and (bottom := way_down(basin, bottoms)):
+            bottom.slopes = (*bottom.slopes, *basin.scouts, *basin.slopes)
+        else:
+            kept.append(basin)
+    return kept
 
 
 def _contrast(tracks: Tracks, basin: Basin, other: Basin) -> tuple[np.ndarray, np.ndarray]:
@@ -141,7 +212,7 @@ def centres_and_widths(tracks: Tracks, basins: list[Basin]) -> list[list[list[fl
     if tracks.free or not 1 < len(basins) <= FEW_WELLS or size > MOST_JUMPING:
         return None
     states = [tracks.states[basin.scouts].reshape(-1, size) for basin in basins]
-    widths = np.array([each.std(0) for each in states])
+    widths = np.sqrt([_variances(each) for each in states])
     # A scout that never moved is in a well far narrower than the others.
     widths = np.where(widths > 0, widths, widths.max(0) / 100)
     return [[each.mean(0).tolist() for each in states], widths.tolist()] if widths.all() else None

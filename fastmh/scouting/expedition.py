@@ -8,7 +8,7 @@ import numpy as np
 
 from fastmh.moves._multiscale.tuner import UNEVEN
 from fastmh.moves._own import OwnMove
-from fastmh.plan.scouts import HEIGHTS, TRACKED_WINDOWS, Search, landscape_of, search_for
+from fastmh.plan.scouts import TRACKED_WINDOWS, Search, landscape_of, search_for
 from fastmh.run.simulation import Simulation
 from fastmh.run.states import States, chosen
 from fastmh.run.tuning import POOLED_CHAINS
@@ -19,6 +19,7 @@ from fastmh.scouting.basins import (
     entropies,
     find_basins,
     join_slopes,
+    join_stragglers,
     matters,
 )
 from fastmh.scouting.party import MOST_VALUES, Base, Party, Stopped, Tracks
@@ -36,6 +37,8 @@ OF_FIRST_ROUND, OF_STALL, SHORTEST_WINDOW = 1 / 8, 1 / 256, 16
 FAR = 10
 # A fall of this many T for each coordinate has no floor, if the last track alone made a part of it.
 ENDLESS, LAST_PART = 1000, 0.02
+# A Python function is timed at most so often, and for this share of the scouts' time.
+MOST_TIMINGS, TIMING_SHARE = 5, 0.1
 NO_FLOOR = "Beyond a barrier, scouts fell without end. The result leaves that region out."
 
 
@@ -79,12 +82,16 @@ class Expedition:
         system, clock = self._main.system, base.clock
         if system.functions.calls_python and clock.seconds < math.inf:
             # A search that cannot end in time would only take that time from the run.
-            recount = system.load_snapshot()
+            recount, timings = system.load_snapshot(), MOST_TIMINGS
             system.run(recount, blocks=[0])  # The first call also pays for linking.
-            before = clock.left()
-            system.run(recount, blocks=[0])
-            if (before - clock.left()) * search.work / system.lanes > before:
-                raise Stopped
+            while True:
+                before = clock.left()
+                system.run(recount, blocks=[0])
+                if (before - clock.left()) * search.work / system.lanes < before:
+                    break
+                # One slow call may be due to a busy machine.
+                if clock.left() <= (1 - TIMING_SHARE) * clock.seconds or not (timings := timings - 1):
+                    raise Stopped
         # A user's move may raise at a state that only heat can reach. If it does at T, the run will say so.
         for heat in (1, 1 / 2, 1 / 4):
             try:
@@ -136,7 +143,7 @@ class Expedition:
             drawn = system.exact_draws(self._temperature * search.peaks[rows] ** (rows > 1))
             np.copyto(system.state, drawn, where=rows % 2 == 1)
             system.run(system.load_snapshot())
-        for height in HEIGHTS:
+        for height in search.heights:
             party.walk(self._temperature * search.peaks ** (heat * height))
         return party, party.track(self._temperature, TRACKED_WINDOWS)
 
@@ -156,7 +163,10 @@ class Expedition:
             party.walk(temperature, windows)
             tracks = party.track(temperature, windows)
             # These scouts share one step, which cannot suit every well, so the search's entropies count too.
-            both = self._entropy(tracks) if entropy is None else np.append(self._entropy(tracks), entropy, 0)
+            both = self._entropy(tracks)
+            if entropy is not None:
+                still = (tracks.states == tracks.states[:, :1]).all((1, 2)) & bool(self._landscape)
+                both = np.append(np.where(still, entropy, both), entropy, 0)
             basins, heavy = self._survey(tracks, np.stack([both.min(0), both.max(0)]), windows == TRIALS[-1])
             if not heavy:
                 self._report = Report(remarks=report.remarks)
@@ -230,6 +240,8 @@ class Expedition:
         basins = find_basins(tracks, entropy, self._temperature, np.flatnonzero(~lost))
         if self._landscape and len(basins) > 1:
             basins = join_slopes(basins, tracks.states, self._temperature, self._landscape.energies)
+            temperatures = np.append(self._temperature, self._users)
+            basins = join_stragglers(basins, tracks, temperatures, self._landscape.energies, last)
         rivals = [basin for basin in basins if not self._is_bottomless(basin.energy, basin.fall)] or basins
         return basins, [basin for basin in basins if matters(tracks, basin, rivals, self._users)]
 
