@@ -10,6 +10,7 @@ import warnings
 import numpy as np
 
 import fastmh
+from benchmarks.tables import rewrite
 
 RNG = np.random.default_rng(0)
 TIMES = np.linspace(0.1, 5, 50)
@@ -172,8 +173,10 @@ def our_calls(name, seed):
 
 
 if __name__ == "__main__":
-    print("| Posterior | fastmh, median of 5 seeds | worst |", " | ".join(PEERS), "|\n|---|" + "--:|" * 5)
+    lines = [f"| Posterior | fastmh, median of 5 seeds | worst | {' | '.join(PEERS)} |", "|---|" + "--:|" * 5]
     for name, (_, start) in POSTERIORS.items():
         ours, calls = [our_calls(name, seed) for seed in range(5)], 100_000 + 30_000 * start.size
         row = [np.median(ours), max(ours), *(calls / least_ess(peer(name)(calls)) for peer in PEERS.values())]
-        print(f"| {name} |", " | ".join(f"{each:,.0f}" for each in row), "|", flush=True)
+        lines.append(f"| {name} | {' | '.join(f'{each:,.0f}' for each in row)} |")
+        print(lines[-1], flush=True)
+    rewrite({"calls": "\n".join(lines) + "\n"})

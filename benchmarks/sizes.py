@@ -26,6 +26,11 @@ first = np.arange(3 * {0}) % {0}
 graph = lattices.graph(np.transpose([first, (first + rng.integers(1, {0}, first.size)) % {0}]))
 fastmh.anneal(models.Ising(graph, rng.choice([-1, 1], 3 * {0})), steps=20, chains=16, rng=1)
 """
+REGRESSION = """
+rng = np.random.default_rng(0)
+design, y = rng.normal(size=({0}, 80)), rng.integers(2, size={0})
+fastmh.sample(lambda b: np.sum(np.logaddexp(0, design @ b) - y * (design @ b)) + b @ b, np.zeros(80), **short)
+"""
 JOBS = {
     "A small run": "fastmh.sample(wells, np.zeros(10), **short)",
     "1,343 MB of draws in memory": WALK.format("draws=10**6"),
@@ -34,6 +39,7 @@ JOBS = {
         f"Wells, d = {size:,}": f"fastmh.sample(wells, np.zeros({size}), **short)"
         for size in (1000, 10**4, 10**5)
     },
+    **{f"Regression, {size:,} × 80": REGRESSION.format(size) for size in (4000, 40_000, 400_000)},
     **{f"Ising, {side}²": ISING.format(side) for side in (16384, 65536)},
     **{f"Annealing {size:,} nodes": GLASS.format(size) for size in (10**5, 10**6)},
     **{f"Lennard-Jones, N = {size:,}": FLUID.format(size) for size in (10**5, 10**6)},
