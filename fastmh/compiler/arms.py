@@ -24,7 +24,7 @@ from fastmh.compiler.picked import Picked
 NAME = "_fastmh"  # what rewritten code calls its `Arms`
 # A branch's place in the source, and its kind. A simple one only assigns what libraries compute. Any other
 # is recorded path by path for as long as that is cheap, which it always is for one that leaves the function.
-Site = tuple[str, Literal["simple", "leaves", "other"]]
+Site = tuple[str, Literal["simple", "leaves", "raises", "other"]]
 Opens = Literal["any", "simple", "none"]  # the branches that may be opened, in the order of trying
 MOST_FORKS = 4  # branches of the kind "other" in one run; each doubles the paths
 MOST_EXITS = 16  # that a doubt takes account of; with fewer, Python is only asked more often
@@ -169,7 +169,7 @@ class Arms:
             # A path cannot leave a loop while some states wait for its next pass.
             waiting = any(scope.kind == "pass" and scope.exits for scope in self.scopes)
             crowded = site[1] == "other" and len(doubling) == MOST_FORKS
-            if site in self._forks or waiting or crowded:
+            if site in self._forks or waiting or crowded or site[1] == "raises":
                 self.opened |= {site, *doubling} if crowded else {site}
                 raise Retry
             self._forks.append(site)

@@ -195,12 +195,11 @@ class _Rewriter(ast.NodeTransformer):
         arms, can_open = node.body + node.orelse, self.can_open(node)
         leaves = _holds(arms, ast.Return)
         simple = self.is_simple if leaves else self.simple(arms)
+        kind = "simple" if simple else "leaves" if leaves else "other"
         # No path can end in a `raise`, so such a branch is always opened.
-        simple |= isinstance(node.body[-1], ast.Raise) and not node.orelse
-        site, names = (
-            self.site(node, "simple" if simple else "leaves" if leaves else "other"),
-            _assigned(arms),
-        )
+        if isinstance(node.body[-1], ast.Raise) and not node.orelse:
+            kind = "simple" if self.simple(node.body[:-1]) else "raises"
+        site, names = self.site(node, kind), _assigned(arms)
         variable = f"{NAME}{self.count}"
         node.test = self.condition(node.test)
         node.body, node.orelse = self.block(node.body), self.block(node.orelse)

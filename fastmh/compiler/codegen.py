@@ -1,5 +1,6 @@
 """Machine code for a program: its value, its gradient, or the terms of one coordinate."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -16,7 +17,7 @@ from fastmh.compiler.matrices import Matrix
 from fastmh.compiler.operations import add_all
 from fastmh.compiler.statements import Effect
 from fastmh.compiler.templates import CONSTANT, SLOT, backward, forward, sources_of
-from fastmh.simd.value import Value, llvm_type
+from fastmh.simd.value import Value, llvm_type, select
 from fastmh.simd.vector import Memory
 
 # Short terms are summed several at a time, so that each addition need not wait for the last.
@@ -145,6 +146,13 @@ class _Emitter(Loops):
             else:
                 self.reverse(run, self.program.guarded)
 
+    def finite_gradient(self, n: Value, size: int) -> None:
+        """Zero where the gradient is not finite. Any force keeps trajectories exact, but NaN is a wall."""
+        self.gradient(n, size)
+        with self.loop(0, size) as row:
+            slope = self.get(self.output, row)
+            self.put(self.output, row, select(abs(slope) < math.inf, slope, 0.0))
+
     def reverse(self, run: Run, guarded: bool) -> None:
         places = [self.adjoints if source == SLOT else self.output for source in sources_of(run.template)]
         # A leaf that every statement shares gathers its adjoint in a register.
@@ -209,15 +217,16 @@ def routine_for(
     output: Blocked,
     scratch: Callable[..., Blocked],
 ) -> Routine:
-    """`what` is "values", "gradient" (of the one input), or "local", for which n is the coordinate."""
+    """`what` is "values", the one input's "gradient" or "finite gradient", or "local" for coordinate n."""
     lanes, size = output.shape[-1], output[0].size // output.shape[-1]
     bodies: dict[str, Callable[[_Emitter, Value], None]] = {
         "values": _Emitter.values,
         "gradient": lambda emitter, n: emitter.gradient(n, size),
+        "finite gradient": lambda emitter, n: emitter.finite_gradient(n, size),
         "local": _Emitter.local,
     }
     slots = scratch((max(1, program.slots), lanes))
-    adjoints = scratch((max(1, program.slots) if what == "gradient" else 1, lanes))
+    adjoints = scratch((max(1, program.slots) if "gradient" in what else 1, lanes))
     work = scratch((max(1, program.work), lanes))
     entries = [
         entry(array)

@@ -280,6 +280,8 @@ class Compiled:
         self, program: loops.Program, what: str, inputs: list[Blocked], output: Blocked, host: Host
     ) -> Routine:
         assert self.recorded is not None
+        # Where a handler runs, the energy may well be finite, though the recorded arithmetic is not.
+        what = "finite gradient" if what == "gradient" and self.user.capture.watch != "nothing" else what
         return routine_for(
             program, what, self.recorded.recording.data(self.user.capture), inputs, output, host.scratch
         )

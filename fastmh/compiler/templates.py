@@ -20,6 +20,9 @@ CHEAP = frozenset(
 ELEMENTARY_COST = 30
 QUICKER_IN_LIBM = frozenset({"exp", "log"})
 SELECTING = frozenset({"select", "minimum", "maximum"})
+# These reach infinity at ordinary states, where the slope of 1 / (1 + exp(x)) must be 0 and not NaN.
+OVERFLOWING = frozenset({"exp", "expm1", "exp2", "sinh", "cosh"})
+FLATTENING = frozenset({"exp", "expm1", "tanh", "arctan", "power"})  # finite at an infinity, as a quotient is
 
 
 def template_of(
@@ -85,17 +88,24 @@ def backward(template: Template, values: list[Value], seed: Value, guarded: bool
     for name, *operands in template:
         varies.append(any(varies[step] for step in operands) if operands else name != CONSTANT)
     adjoints: dict[int, Value] = {len(template) - 1: seed}
+    flattened: set[int] = set()  # the steps that may be infinite in a finite result
     for index in reversed(range(len(template))):
         name, *operands = template[index]
         rule = OPERATIONS[name].adjoints if operands and index in adjoints else None
         if rule is None:
             continue
-        adjoint = adjoints[index]
+        adjoint, first = adjoints[index], template[operands[0]][0]
+        plain = name.removeprefix(EXACT)
+        overflows = index in flattened and (
+            plain in OVERFLOWING or (plain == "square" and first in OVERFLOWING)
+        )
+        whole = index in flattened or plain in FLATTENING
+        flattened.update(operands if whole else operands[1:] if plain == "divide" else ())
         for step, gain in zip(
             operands, rule(adjoint, values[index], *(values[step] for step in operands)), strict=True
         ):
             if gain is not None and varies[step]:
-                if guarded and name not in SELECTING and name not in ("add", "subtract", "negative"):
+                if overflows or (guarded and name not in SELECTING | {"add", "subtract", "negative"}):
                     gain = select(adjoint == 0.0, 0.0, gain)
                 adjoints[step] = adjoints[step] + gain if step in adjoints else gain
     return [adjoints.get(k) if varies[k] else None for k, step in enumerate(template) if len(step) == 1]

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from scipy import interpolate, stats
+from scipy import integrate, interpolate, stats
 
 import fastmh
 from fastmh.compiler.compile import Compiled
@@ -199,3 +199,34 @@ def test_scipy_decides_whether_a_covariance_is_too_near_singular(shaped):
     assert np.sum(found == 7) == 4
     with pytest.warns(fastmh.errors.SlowPathWarning):
         assert Compiled("f", energy, (), [(START,)], 8, most_nodes=0).route == "python"
+
+
+def test_trajectories_enter_the_states_where_a_handler_runs():
+    def energy(x):
+        try:
+            root = math.sqrt(x[0])
+        except ValueError:
+            root = 0.0
+        return x @ x / 2 + root
+
+    result = fastmh.sample(energy, START, move=fastmh.moves.Hamiltonian(), rng=1)
+    below = math.sqrt(math.pi / 2)
+    above = integrate.quad(lambda t: math.exp(-t * t / 2 - math.sqrt(t)), 0, math.inf)[0]
+    share = result.estimate(result.states[..., 0] < 0)
+    assert abs(share.value - below / (below + above)) < 4 * share.error < 0.1
+
+
+def test_what_a_helper_changes_before_a_raise_stays_in_that_arm():
+    def cleared(y):
+        y *= 0
+        return 1.0
+
+    def energy(x):
+        y = 2 * x
+        if x[0] > 1e300:
+            code = cleared(y)
+            raise ValueError(code)
+        return np.sum(y)
+
+    found = values(compile_by("recorded", energy, START), STATES)
+    np.testing.assert_allclose(found, [energy(x) for x in STATES])
