@@ -21,8 +21,9 @@ ELEMENTARY_COST = 30
 QUICKER_IN_LIBM = frozenset({"exp", "log"})
 SELECTING = frozenset({"select", "minimum", "maximum"})
 # These reach infinity at ordinary states, where the slope of 1 / (1 + exp(x)) must be 0 and not NaN.
-OVERFLOWING = frozenset({"exp", "expm1", "exp2", "sinh", "cosh"})
-FLATTENING = frozenset({"exp", "expm1", "tanh", "arctan", "power"})  # finite at an infinity, as a quotient is
+OVERFLOWING = frozenset({"exp", "expm1", "exp2", "sinh", "cosh", "log"})
+# These are finite at an infinity, as a quotient is.
+FLATTENING = frozenset({"exp", "expm1", "tanh", "arctan", "power", "logaddexp"})
 
 
 def template_of(

@@ -445,6 +445,7 @@ def test_data_among_the_terms_of_a_long_sum_gains_no_gradient():
 def test_the_gradient_stays_finite_where_only_a_part_of_the_energy_overflows():
     def energy(x):
         far = 1000 * np.floor(x) + 1500 + x
-        return np.sum(x * x + 1 / (1 + np.exp(far)) + np.exp(-np.exp(far)) + 1 / np.cosh(far) ** 2)
+        mixture = np.logaddexp(x, np.log(x * (x > 0)))
+        return np.sum(mixture + 1 / (1 + np.exp(far)) + np.exp(-np.exp(far)) + 1 / np.cosh(far) ** 2)
 
     assert_right(energy)
