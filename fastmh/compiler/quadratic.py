@@ -14,7 +14,7 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from fastmh.compiler.capture import Capture, Part
 from fastmh.compiler.clone import Clone, ModuleView, bare_function, copy_data
@@ -156,7 +156,7 @@ def _plain(value: Any) -> Any:
 
 def _times_matrix(matrix: Any, vector: np.ndarray) -> np.ndarray:
     """This skips the zeros, of which a matrix of couplings is mostly made."""
-    rows, items = sparse.csr_array(matrix), vector.tolist()
+    rows, items = scipy.sparse.csr_array(matrix), vector.tolist()
     if (
         rows.nnz > MOST_TERMS
         or rows.shape[1:] != vector.shape
@@ -177,8 +177,8 @@ def _dot(a: Any, b: Any, otherwise: Any = np.dot) -> Any:
     if b.dtype != object and (a.ndim, b.ndim) == (1, 2):
         return _times_matrix(b.T, a)
     if (
-        sparse.issparse(a)
-        or sparse.issparse(b)
+        scipy.sparse.issparse(a)
+        or scipy.sparse.issparse(b)
         or a.size * b.size > MOST_TERMS * max(a.shape[-1:], default=1)
     ):
         raise _NotQuadratic
@@ -247,7 +247,7 @@ def _stand_in(value: Any) -> Any:
     """What the function gets for a library's module, function or object."""
     if isinstance(value, ModuleType):
         return ModuleView(value, _stand_in)
-    if sparse.issparse(value):
+    if scipy.sparse.issparse(value):
         return _Sparse(value)
     if (
         str(getattr(value, "__module__", "")).startswith("scipy")
@@ -313,8 +313,8 @@ def _traced(capture: Capture, shape: tuple[int, ...], whole: bool) -> Quadratic 
         return None
     # A missing factor is coordinate number `size`, which stands for 1.
     ends = np.sort([(*key, size, size)[:2] for key in terms] or np.empty((0, 2), int), axis=1)
-    matrix = sparse.csr_array((list(terms.values()), tuple(ends.T)), (size + 1, size + 1))
-    bonds = sparse.triu(matrix[:size, :size], 1, "csr")
+    matrix = scipy.sparse.csr_array((list(terms.values()), tuple(ends.T)), (size + 1, size + 1))
+    bonds = scipy.sparse.triu(matrix[:size, :size], 1, "csr")
     bonds.eliminate_zeros()
     bonds, last = bonds.tocoo(), matrix[:, [size]].toarray().ravel()
     first, second = (each.astype(np.int64) for each in (bonds.row, bonds.col))

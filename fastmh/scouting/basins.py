@@ -251,6 +251,8 @@ def _place(
     # The sum grows by 1 from the other well to this one. Many components need to come only most of the way.
     direction, margin = 1 / gaps[columns] / len(columns), (1 - 1 / len(columns)) / 3
     sums = values[:, columns] @ direction
+    if tracks.states.dtype == float and not np.ptp(sums):
+        margin = max(margin, 0.01)  # No chain would hit the very spot where a scout was stuck.
     low, high = np.quantile(sums, [0.1, 0.9]) + np.array([-1, 1]) * (margin + 1e-9 * np.abs(sums).max())
     label = f"{tracks.parameters.label(name, shape, furthest - first)} near {values[:, furthest].mean():.3g}"
     return name, (columns - first).tolist(), direction.tolist(), float(low), float(high), label

@@ -10,7 +10,7 @@ import fastmh
 from fastmh import store
 from fastmh.run import checkpoints
 from fastmh.scouting.party import Party
-from tests.harness import assert_same_bits
+from tests.harness import assert_agrees, assert_same_bits
 from tests.run.test_continuing import another_build
 from tests.scouting.test_scouting import assert_right, level, mean_of
 
@@ -77,3 +77,10 @@ def test_ctrl_c_among_the_scouts(tmp_path, monkeypatch):
         run(draws=200, store=tmp_path)
     assert caught.value.result.energy.shape == (16, 0)
     assert_same_bits(run(draws=200, store=tmp_path), run(draws=200))
+
+
+@pytest.mark.parametrize("seed", [5, 7])
+def test_chains_need_not_hit_the_very_spot_where_a_scout_was_stuck(seed):
+    result = fastmh.sample(lambda x: np.log(x), 1.0, bounds=(1e-6, 1e3), rng=seed)
+    assert result.converged
+    assert_agrees(result.estimate("energy"), np.log(1e-3) / 2, cap=0.1)

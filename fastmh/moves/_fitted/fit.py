@@ -1,7 +1,7 @@
 """A centre and a scale matrix for a target, from states that chains have been in and their energies."""
 
 import numpy as np
-from scipy import linalg
+import scipy
 
 # The distinct states that it takes for each coordinate of a covariance, and each coefficient of a quadratic.
 PER_COORDINATE, PER_COEFFICIENT = 8, 2
@@ -21,7 +21,7 @@ def _quadratic(white: np.ndarray, energies: np.ndarray) -> tuple[np.ndarray, np.
     size = white.shape[1]
     rows, columns = np.triu_indices(size)
     terms = np.column_stack([np.ones(len(white)), white, white[:, rows] * white[:, columns]])
-    found = linalg.cho_solve(linalg.cho_factor(terms.T @ terms), terms.T @ energies)
+    found = scipy.linalg.cho_solve(scipy.linalg.cho_factor(terms.T @ terms), terms.T @ energies)
     half = np.zeros((size, size))
     half[rows, columns] = found[size + 1 :]
     return found[1 : size + 1], half + half.T, float(np.mean((terms @ found - energies) ** 2))
@@ -42,12 +42,12 @@ def fit_gaussian(
         return None
     centre = states[arrived].mean(0)
     try:
-        factor = linalg.cholesky(np.atleast_2d(np.cov(states[arrived].T)), lower=True)
+        factor = scipy.linalg.cholesky(np.atleast_2d(np.cov(states[arrived].T)), lower=True)
     except (np.linalg.LinAlgError, ValueError):
         return None
     if distinct < PER_COEFFICIENT * coefficients(size):
         return centre, factor
-    white = linalg.solve_triangular(factor, (states - centre).T, lower=True).T
+    white = scipy.linalg.solve_triangular(factor, (states - centre).T, lower=True).T
     try:
         slopes, curvatures, misfit = _quadratic(white[arrived], energies[arrived])
     except (np.linalg.LinAlgError, ValueError):

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy import linalg
+import scipy
 
 from fastmh.backend.args import Args, Array
 from fastmh.core.accept import Rule
@@ -106,7 +106,7 @@ class FitTuner(Tuner):
     def _publish(self, centres: np.ndarray, factors: np.ndarray) -> None:
         fit, size = self.fit, self.system.size
         factors = factors * WIDENING
-        inverses = [linalg.solve_triangular(each, np.eye(size), lower=True) for each in factors]
+        inverses = [scipy.linalg.solve_triangular(each, np.eye(size), lower=True) for each in factors]
         self.fields.set_by_temperature(fit.centre, centres)
         self.fields.set_by_temperature(fit.factor, factors)
         self.fields.set_by_temperature(fit.inverse, np.array(inverses))

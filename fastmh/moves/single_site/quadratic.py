@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from fastmh.backend.args import Args, Array, Static
 from fastmh.backend.kernel import call, kernel
@@ -83,7 +83,7 @@ def _sweep(args: FieldSweepArgs, steps: int) -> None:
 def bind(
     system: Vectors, mover: Mover, form: Quadratic, at_random: bool, flips: bool, move: Args, propose: Any
 ) -> Routine:
-    bonds = sparse.csr_array((form.weights, (form.first, form.second)), (system.size, system.size))
+    bonds = scipy.sparse.csr_array((form.weights, (form.first, form.second)), (system.size, system.size))
     both_ways = (bonds + bonds.T).tocsr()
     # The neighbour that was visited last is added last, so that the rest of the sum need not wait for it.
     rows = np.repeat(np.arange(system.size), np.diff(both_ways.indptr))
