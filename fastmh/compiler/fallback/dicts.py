@@ -14,11 +14,12 @@ from numba.core.compiler_machinery import FunctionPass, register_pass
 from numba.core.datamodel import models
 from numba.core.errors import TypingError
 from numba.core.imputils import impl_ret_borrowed
-from numba.core.ir_utils import build_definitions, get_definition, guard
+from numba.core.ir_utils import get_definition, guard
 from numba.experimental import structref
 from numba.extending import intrinsic, make_attribute_wrapper, overload, overload_method, register_model
 
 from fastmh.compiler.capture import primitive
+from fastmh.compiler.fallback.editing import Editor
 from fastmh.compiler.fallback.flows import constant_of, field_of
 from fastmh.compiler.fallback.generic import INLINING
 from fastmh.simd.options import by_type
@@ -223,27 +224,21 @@ class DictsLikeTheState(FunctionPass):
         super().__init__()
 
     def run_pass(self, state: Any) -> bool:
-        self.function = function = state.func_ir
-        self.keys = {key for kind in state.args if isinstance(kind, DICTS) for key in kind.keys}
-        if not self.keys:
-            return False
-        for self.block in function.blocks.values():
-            statements, self.block.body = self.block.body, []
-            for self.statement in statements:
-                if isinstance(self.statement, ir.Assign) and isinstance(self.statement.value, ir.Expr):
-                    self._rewrite(self.statement, self.statement.value)
-                self.block.body.append(self.statement)
-        function._definitions = build_definitions(function.blocks)
-        return True
+        keys = {key for kind in state.args if isinstance(kind, DICTS) for key in kind.keys}
+        if keys:
+            _DictMaker(state.func_ir, keys).run()
+        return bool(keys)
 
-    def _assigned(self, value: Any) -> Any:
-        variable = self.block.scope.redefine("$dict", self.statement.loc)
-        self.block.body.append(ir.Assign(value, variable, self.statement.loc))
-        return variable
 
-    def _call(self, helper: Any, *arguments: Any) -> Any:
-        loc = self.statement.loc
-        return ir.Expr.call(self._assigned(ir.Global(helper.__name__, helper, loc)), arguments, (), loc)
+class _DictMaker(Editor):
+    def __init__(self, function: Any, keys: set[str]) -> None:
+        super().__init__(function)
+        self.keys = keys
+
+    def run(self) -> None:
+        for statement in self._statements():
+            if isinstance(statement, ir.Assign) and isinstance(statement.value, ir.Expr):
+                self._rewrite(statement, statement.value)
 
     def _literal(self, items: Mapping[str, Any]) -> Any:
         loc = self.statement.loc
@@ -258,7 +253,7 @@ class DictsLikeTheState(FunctionPass):
             if items and items.keys() <= self.keys:
                 statement.value = self._literal(items)
         elif node.op == "getiter" and field_of(guard(get_definition, function, node.value), "op") != "call":
-            statement.value = ir.Expr.getiter(self._assigned(self._call(_iterated, node.value)), loc)
+            statement.value = ir.Expr.getiter(self._called(_iterated, node.value), loc)
         elif node.op == "call" and constant_of(function, node.func) is dict and not node.vararg:
             made = self._literal(dict(node.kws)) if node.args or node.kws else node
             for given in node.args:

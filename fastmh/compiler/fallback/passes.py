@@ -10,10 +10,11 @@ import numpy as np
 from llvmlite.ir import Instruction
 from numba.core import ir, lowering
 from numba.core.compiler_machinery import register_pass
-from numba.core.ir_utils import build_definitions, get_definition, guard
+from numba.core.ir_utils import get_definition, guard
 from numba.core.typed_passes import NativeLowering
 
 from fastmh.compiler.fallback import arithmetic, axes, flows, idioms
+from fastmh.compiler.fallback.editing import Editor
 from fastmh.compiler.precision import Need
 from fastmh.compiler.scipy.table import substitute_for
 
@@ -27,7 +28,7 @@ SIZES_FROM = dict.fromkeys(("zeros", "ones", "empty", "full"), 0) | dict.fromkey
 )
 
 
-class Rewriter:
+class Rewriter(Editor):
     """`helpers` are the variables that hold users' functions, and `needing(need)` passes a need on to one.
 
     If it `checks`, a value that an array of integers would not hold unchanged is refused.
@@ -36,36 +37,20 @@ class Rewriter:
     def __init__(
         self, function: Any, result: Need, helpers: set[str], needing: Callable[[Need], Any], checks: bool
     ) -> None:
-        self.function, self.helpers, self.needing = function, helpers, needing
+        super().__init__(function)
+        self.helpers, self.needing = helpers, needing
         self.checks_stores = checks
         self.needs = flows.needs_of(function, result, helpers)
 
     def run(self) -> None:
         flows.permit_shortcuts(self.function, self.needs)
-        for block in self.function.blocks.values():
-            self.block = block
-            self.updates = {id(statement) for statement, _ in flows.updates(self.block)}
-            statements, self.block.body = self.block.body, []
-            for statement in statements:
-                self.statement = statement
-                self._rewrite(statement)
-                block.body.append(statement)
-        self.function._definitions = build_definitions(self.function.blocks)
-
-    def _assigned(self, value: Any) -> Any:
-        variable = self.block.scope.redefine("$rewritten", self.statement.loc)
-        self.block.body.append(ir.Assign(value, variable, self.statement.loc))
-        return variable
+        blocks = self.function.blocks.values()
+        self.updates = {id(statement) for block in blocks for statement, _ in flows.updates(block)}
+        for statement in self._statements():
+            self._rewrite(statement)
 
     def _number(self, value: Any) -> Any:
         return self._assigned(ir.Const(value, self.statement.loc))
-
-    def _call(self, helper: Any, *arguments: Any) -> Any:
-        named = self._assigned(ir.Global(helper.__name__, helper, self.statement.loc))
-        return ir.Expr.call(named, arguments, (), self.statement.loc)
-
-    def _called(self, helper: Any, *arguments: Any) -> Any:
-        return self._assigned(self._call(helper, *arguments))
 
     def _binary(self, operation: Any, first: Any, second: Any) -> Any:
         return ir.Expr.binop(operation, first, second, self.statement.loc)
