@@ -107,7 +107,7 @@ class _Called(Args):
 
 @generic
 def evaluate(formula: Any, inputs: Any) -> Any:
-    """In a kernel: a `Formula` in eight lanes. `inputs` is a flat tuple of vectors or scalars, end to end.
+    """In a kernel: a `Formula` in every lane. `inputs` is a flat tuple of vectors or scalars, end to end.
 
     Give every lane inputs that the function accepts, even lanes whose result is not wanted.
     """

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from fastmh.backend.cuda.card import require_room_with
 from fastmh.backend.cuda.memory import allocation_of
 from fastmh.backend.table import Blocked
 from fastmh.core.slots import Slots
 from fastmh.inputs import pieces
 from fastmh.many_chains import MANY_CHAINS
-from fastmh.memory import require_memory
 from fastmh.simd import width
 from fastmh.simd.random import STREAM_WORDS, seed_streams
 from fastmh.simd.vector import CACHE_LINE, aligned_zeros, vector_bytes
@@ -127,12 +127,8 @@ class Fields:
 
     def _zeros(self, shape: tuple[int, ...], dtype: Any, what: str = "") -> np.ndarray:
         card, size = self.slots.card, math.prod(shape) * np.dtype(dtype).itemsize
-        for require in (*([card.require_room] if card else []), require_memory):
-            require(
-                size,
-                what or f"the states of {self.slots.chains} chains",
-                "use fewer chains or a smaller system",
-            )
+        what = what or f"the states of {self.slots.chains} chains"
+        require_room_with(card, size, what, "use fewer chains or a smaller system")
         return card.zeros(shape, dtype) if card else aligned_zeros(shape, dtype)
 
     def flag(self, name: str) -> Blocked:

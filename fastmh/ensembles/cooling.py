@@ -101,9 +101,8 @@ class Cooling(Event):
             beta=system.beta,
             betas=1 / temperatures,
         )
-        super().__init__(
-            system.update_energy, in_turn([_cool(args), *[keep_all] * bool(keep_all.spread)]), period=1
-        )
+        cool = _cool(args)
+        super().__init__(system.update_energy, cool if args.keep else in_turn([cool, keep_all]), period=1)
         self._system, self._lowest = system, lowest
         self.start_at(0)
 

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastmh.backend.cuda.card import Card
+from fastmh.backend.cuda.card import Card, require_room_with
 from fastmh.backend.cuda.memory import ordinary
-from fastmh.memory import require_memory
 from fastmh.run.pool import assemble
 from fastmh.run.ranks import Ranks
 from fastmh.run.recorder import Recorder, item_shape
@@ -80,8 +79,7 @@ class DrawBuffer:
             name: (len(each.rows), -(-capacity // each.column.every)) for name, each in quantities.items()
         }
         size = sum(math.prod(sizes[name]) * each.item_bytes for name, each in quantities.items())
-        for require in (*([card.require_room] if card else []), require_memory):
-            require(size, f"draws={capacity}", FEWER_DRAWS)
+        require_room_with(card, size, f"draws={capacity}", FEWER_DRAWS)
         self._arrays = {
             name: (card or np).empty((*sizes[name], *each.column.shape), each.column.dtype)
             for name, each in quantities.items()

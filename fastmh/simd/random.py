@@ -24,7 +24,7 @@ def seed_streams(words: np.ndarray) -> np.ndarray:
 
 @lanewise
 def load_streams(words: Any) -> Any:
-    """The streams in a (4, 8) array, to be kept in registers while a kernel runs."""
+    """The streams in a (4, lane) array, to be kept in registers while a kernel runs."""
     return tuple(words.load(word * width(), width()) for word in range(STREAM_WORDS))
 
 

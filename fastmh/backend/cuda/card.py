@@ -19,6 +19,7 @@ from fastmh.backend.cuda.memory import Allocation, Use
 from fastmh.backend.cuda.work import Work
 from fastmh.backend.routine import Routine, exception_from
 from fastmh.backend.table import start_of
+from fastmh.memory import require_memory
 
 # Called with the number of threads, and the kernel's arguments from n on.
 Loaded = Callable[[int, Sequence[int]], None]
@@ -110,3 +111,10 @@ class Card(abc.ABC):
             pickled = self._report[PICKLED:].tobytes()[: self._report[LENGTH]]
             self._report.fill(0)
             raise exception_from(pickled) if pickled else RuntimeError("compiled code failed")
+
+
+def require_room_with(card: Card | None, size: float, what: str, remedy: str) -> None:
+    """An array on a card needs room on the host too, since its pages move between the two."""
+    if card:
+        card.require_room(size, what, remedy)
+    require_memory(size, what, remedy)
